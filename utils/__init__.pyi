@@ -1,0 +1,1 @@
+from .files import atomic_write as atomic_write
