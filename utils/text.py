@@ -1,0 +1,30 @@
+"""Showing names from users' files as plain text."""
+
+import re
+from collections.abc import Sequence
+
+# Control codes, line separators, overrides of the writing direction, and the surrogates of undecodable file names.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that would steer a terminal or break a line, as Python's escapes."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def format_figure(fraction: float | None) -> str:
+    """A metric in percent, as papers give it, or a dash where it is undefined."""
+    return "-" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    """Align cells for a terminal: the first column to the left, the others to the right."""
+    from wcwidth import wcswidth
+
+    columns: list[list[str]] = []
+    for column in zip(*rows, strict=True):
+        cells = [printable(cell) for cell in column]
+        width = max(map(wcswidth, cells))
+        gaps = [" " * (width - wcswidth(cell)) for cell in cells]
+        columns.append([gap + cell if columns else cell + gap for cell, gap in zip(cells, gaps, strict=True)])
+    return "\n".join("  ".join(row) for row in zip(*columns, strict=True))
