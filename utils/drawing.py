@@ -1,6 +1,8 @@
 """Boxes drawn on pictures, and sheets of such pictures."""
 
+import base64
 import colorsys
+import io
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -47,8 +49,9 @@ def vis_bbox(
         tags.append(name if score is None else f"{name} {value:.2f}".lstrip())
     if len(tags) != len(boxes):
         raise ValueError(f"there are {len(boxes)} boxes, but {len(tags)} labels and scores")
+    size = max(SMALLEST_TEXT, round(math.sqrt(picture.width * picture.height) / (36 + len(boxes) / 4)))
     order = np.argsort(-scores, kind="stable")
-    draw_boxes(picture, boxes[order], [class_colour(labels[i]) for i in order], [tags[i] for i in order])
+    draw_boxes(picture, boxes[order], [class_colour(labels[i]) for i in order], [tags[i] for i in order], size)
     return picture
 
 
@@ -62,9 +65,10 @@ def to_picture(img: Any) -> Image.Image:
     return Image.merge("RGB", [Image.fromarray(plane) for plane in pixels])
 
 
-def draw_boxes(picture: Image.Image, boxes: np.ndarray, colours: Sequence[Colour], tags: Sequence[str]) -> None:
-    """Outline and tag boxes (N, 4) in place. Earlier boxes lie on top; a tag with no free corner is left out."""
-    size = max(SMALLEST_TEXT, round(math.sqrt(picture.width * picture.height) / (36 + len(boxes) / 4)))
+def draw_boxes(
+    picture: Image.Image, boxes: np.ndarray, colours: Sequence[Colour], tags: Sequence[str], size: int
+) -> None:
+    """Outline boxes (N, 4) in place, with tags of this text size. Earlier boxes lie on top, and their tags go first."""
     corners = boxes[:, [1, 0, 3, 2]].reshape(-1, 2, 2)
     xyxy = np.sort(corners, axis=1).clip(0, np.subtract(picture.size, 1)).round().astype(int).reshape(-1, 4).tolist()
     draw = ImageDraw.Draw(picture)
@@ -75,19 +79,19 @@ def draw_boxes(picture: Image.Image, boxes: np.ndarray, colours: Sequence[Colour
     for (left, top, _, bottom), colour, text in zip(xyxy, colours, tags, strict=True):
         if not text:
             continue
-        tag = _render_text(text, size, colour)
+        tag = Tag(text, size)
         x = max(0, min(left, picture.width - tag.width))
-        for y in (top - tag.height, top, bottom):
+        for y in (top - tag.height, top, bottom):  # a tag with no free place is left out
             area = taken[x : x + tag.width, y : y + tag.height]
             if 0 <= y <= picture.height - tag.height and not area.any():
                 area[:] = True
-                picture.paste(tag, (x, y))
+                tag.draw(draw, x, y, colour)
                 break
 
 
 def class_colour(label: int) -> Colour:
     """A light colour that depends on the label alone. Steps of the golden ratio keep the hues apart."""
-    red, green, blue = colorsys.hsv_to_rgb((0.33 + label * 0.618034) % 1, (0.75, 0.5, 0.62)[label % 3], 255)
+    red, green, blue = colorsys.hsv_to_rgb((0.33 + label * 0.618034) % 1, (0.66, 0.45, 0.56)[label % 3], 255)
     return round(red), round(green), round(blue)
 
 
@@ -101,9 +105,9 @@ def contact_sheet(pictures: Sequence[Image.Image], captions: Sequence[str]) -> I
     for index, (cell, caption) in enumerate(zip(cells, captions, strict=True)):
         x, y = index % columns * width + CELL_GAP, index // columns * height + CELL_GAP + picture_height
         sheet.paste(cell, (x, y - cell.height))
-        while (text := _render_text(caption, CAPTION_SIZE, WHITE)).width > CELL_SIDE:
+        while (tag := Tag(caption, CAPTION_SIZE)).width > CELL_SIDE:
             caption = "…" + caption[len(caption) // 10 + 2 :]  # the end of a path says the most
-        sheet.paste(text, (x, y + 2))
+        tag.draw(ImageDraw.Draw(sheet), x, y + 2, WHITE)
     return sheet
 
 
@@ -113,18 +117,29 @@ def fit(picture: Image.Image, long_side: int) -> Image.Image:
     return picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
+def data_url(picture: Image.Image) -> str:
+    """The picture as a JPEG that a web page can hold."""
+    jpeg = io.BytesIO()
+    picture.save(jpeg, "JPEG", quality=85, subsampling=0)  # subsampling would smear thin coloured lines
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+
+
 def _to_array(values: Any) -> np.ndarray:
     return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
 
 
-@lru_cache(maxsize=512)
-def _render_text(text: str, size: int, background: Colour) -> Image.Image:
-    text = printable(text)
-    font = _font(_font_path(frozenset(letter for letter in text if not letter.isascii())), size)
-    margin = size // 4
-    tag = Image.new("RGB", (math.ceil(font.getlength(text)) + 2 * margin, size + margin + 1), background)
-    ImageDraw.Draw(tag).text((margin, size), text, "black", font, anchor="ls")
-    return tag
+class Tag:
+    """One line of black text on a coloured ground, measured before it is drawn."""
+
+    def __init__(self, text: str, size: int) -> None:
+        self.text, self.size, self.margin = printable(text), size, size // 4
+        self.font = _font(_font_path(frozenset(letter for letter in self.text if not letter.isascii())), size)
+        self.width = math.ceil(self.font.getlength(self.text)) + 2 * self.margin
+        self.height = size + self.margin + 1
+
+    def draw(self, draw: ImageDraw.ImageDraw, x: int, y: int, ground: Colour) -> None:
+        draw.rectangle((x, y, x + self.width - 1, y + self.height - 1), ground)
+        draw.text((x + self.margin, y + self.size), self.text, "black", self.font, anchor="ls")
 
 
 _font = lru_cache(maxsize=16)(ImageFont.truetype)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+BACKGROUND = "(background)"  # in brackets, as a class may be named background too
+
 # Control codes, line separators, overrides of the writing direction, and the surrogates of undecodable file names.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
