@@ -35,3 +35,20 @@ def random_results(n_image, n_class, n_object=6, n_detection=20, seed=0):
         crowd = np.flatnonzero(rng.random(n_object) < 0.1)
         results.append(image_result(found, truth, crowd=crowd, path=f"{index:06}.jpg"))
     return results
+
+
+def training_history(n_record):
+    """Records of falling losses, 40 steps apart, and a score after each quarter of them."""
+    rng = np.random.default_rng(0)
+    records = []
+    for index in range(1, n_record + 1):
+        done = index / n_record
+        when = {"step": 40 * index, "epoch": int(4 * done)}
+        values = np.array([0.1, 0.2, 0.4, 0.6]) / (1 + 5 * done) * rng.uniform(0.8, 1.2, 4)
+        losses = dict(
+            zip(("rpn_loc_loss", "rpn_cls_loss", "roi_loc_loss", "roi_cls_loss"), values.tolist(), strict=True)
+        )
+        records.append({**when, **losses, "total_loss": sum(losses.values()), "lr": 1e-3 if done < 0.7 else 1e-4})
+        if 4 * index % n_record == 0:
+            records.append({**when, "split": "val", "map": 0.7 * done**0.3})
+    return records
