@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,20 +21,23 @@ def score_coco(results: Sequence[ImageResult], class_names: Sequence[str]) -> di
     """COCO's twelve figures, None where no object defines one. Difficult objects are ignored, as crowds are."""
     from faster_coco_eval import COCO, COCOeval_faster
 
-    images, labels = range(len(results)), range(len(class_names))
-
-    def index(annotations: Iterable[dict[str, Any]]) -> COCO:
-        numbered = list(annotations)
-        for number, annotation in enumerate(numbered, 1):  # to the evaluator, id 0 means unmatched
-            annotation["id"] = number
-            annotation.setdefault("area", annotation["bbox"][2] * annotation["bbox"][3])
-        ids = {"images": [{"id": image} for image in images], "categories": [{"id": label} for label in labels]}
-        return COCO({**ids, "annotations": numbered})
-
-    evaluator = COCOeval_faster(index(_objects(results)), index(_detections(results, images, labels)), "bbox")
+    truth, found = coco_datasets(results, len(class_names))
+    evaluator = COCOeval_faster(COCO(truth), COCO(found), "bbox")
     evaluator.run()
     figures = evaluator.stats[: len(METRIC_NAMES)].tolist()
     return {name: figure if figure >= 0 else None for name, figure in zip(METRIC_NAMES, figures, strict=True)}
+
+
+def coco_datasets(results: Sequence[ImageResult], n_class: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The ground truth and the detections as an evaluator reads them, with indices and labels for ids."""
+    images, labels = range(len(results)), range(n_class)
+    objects, detections = list(_objects(results)), list(_detections(results, images, labels))
+    for detection in detections:
+        detection["area"] = detection["bbox"][2] * detection["bbox"][3]
+    for number, annotation in enumerate(objects + detections, 1):  # to an evaluator, id 0 means unmatched
+        annotation["id"] = number
+    ids = {"images": [{"id": image} for image in images], "categories": [{"id": label} for label in labels]}
+    return {**ids, "annotations": objects}, {**ids, "annotations": detections}
 
 
 def write_coco_results(

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, DTypeLike
+from torchvision.ops import box_iou
 
 IOU_THRESH = 0.5
 CROWD_COVER = 0.5  # a detection with more than this share of its area in a crowd is ignored
@@ -64,9 +66,6 @@ def _join_values(arrays: Sequence[ArrayLike], counts: Sequence[int], dtype: DTyp
 
 def pixel_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The IoU (N, K) of each box (N, 1, 4) with its own K others (N, K, 4), counting the last pixel as VOC does."""
-    import torch
-    from torchvision.ops import box_iou
-
     last_pixel = np.array([0, 0, 1, 1], np.float32)
     return box_iou(torch.from_numpy(boxes + last_pixel), torch.from_numpy(others + last_pixel))[:, 0].numpy()
 
