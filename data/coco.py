@@ -7,10 +7,10 @@ from typing import Any
 from .errors import MAX_JSON_BYTES
 from .folder import Folder, parent, read_text, stem
 from .matching import Finder, nearest
-from .names import SPLIT_WORDS, class_key, split_named, words
+from .names import SPLIT_WORDS, class_key, split_named
 from .source import UNSPLIT, Box, Record, Source, flag, number, stated_size
 
-_USUAL_WORDS = {"instances", "annotations", "coco"}
+_USUAL_WORDS = {"instances", "annotations", "coco", *SPLIT_WORDS}
 
 
 def recognise(folder: Folder) -> bool:
@@ -18,13 +18,22 @@ def recognise(folder: Folder) -> bool:
 
 
 def _looks_like_coco(file: str) -> bool:
-    """By its name or by its keys, so that a damaged file is reported, not passed over."""
+    """By its keys, or by its name if it is damaged, so that it is reported and not passed over."""
     with open(file, "rb") as stream:
         block = stream.read(1 << 20).replace(b"\0", b"")
     if block.lstrip().startswith(b"["):  # detection results
         return False
-    named = _USUAL_WORDS.intersection(words(stem(file))) or split_named(stem(file))
-    return bool(named or re.search(rb'"(images|annotations)"\s*:\s*\[|"supercategory"', block))
+    if re.search(rb'"(images|annotations)"\s*:\s*\[', block):
+        return True
+    try:
+        json.loads(block)
+    except (ValueError, RecursionError):
+        return not _USUAL_WORDS.isdisjoint(_words(file))
+    return False
+
+
+def _words(file: str) -> list[str]:
+    return re.findall("[a-z]+", stem(file).lower())
 
 
 def read(source: Source) -> None:
@@ -78,7 +87,7 @@ def _annotation_files(source: Source) -> dict[str, str]:
             source.findings.add("other JSON files left out", file)
     files: dict[str, str] = {}
     for file in chosen:
-        named = next((SPLIT_WORDS[word] for word in reversed(words(stem(file))) if word in SPLIT_WORDS), None)
+        named = next((SPLIT_WORDS[word] for word in reversed(_words(file)) if word in SPLIT_WORDS), None)
         other = UNSPLIT if len(chosen) == 1 else stem(file).lower().removeprefix("instances_")
         split = split_named(stem(file)) or named or source.folder.split_of(file) or other
         if files.setdefault(split, file) != file:

@@ -38,17 +38,22 @@ class Problems:
     def add(self, file: str, cause: str) -> None:
         self.errors[f"{file}: {cause}"] = DataError
 
+    def add_error(self, error: DataError) -> None:
+        self.errors[str(error)] = type(error)
+
     @contextmanager
     def reading(self, file: str) -> Iterator[None]:
         """Record a failure to read `file`, and carry on after the block."""
         try:
             yield
         except DataError as error:
-            self.errors[str(error)] = type(error)
+            self.add_error(error)
         except (OSError, ValueError, OverflowError) as error:
             self.add(file, getattr(error, "strerror", None) or str(error))
         except RecursionError:
             self.add(file, "nested too deeply")
+        except MemoryError:
+            self.add(file, "too large for the memory at hand")
 
     def refuse(self) -> None:
         if self.errors:

@@ -1,10 +1,12 @@
 """Which file a name stands for, and which image an annotation belongs to."""
 
 import functools
+import itertools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from .errors import MAX_LIST_BYTES
 from .folder import kind_of, parent, read_lines, stem
@@ -84,7 +86,9 @@ def read_lists(source: Source, lists: list[tuple[str, str]], files: list[str], w
     listed: dict[str, list[str]] = {}
     for split, file in lists:
         with source.problems.reading(file):
-            for name in read_lines(file, MAX_LIST_BYTES):
+            if not (names := read_lines(file, MAX_LIST_BYTES)):
+                source.findings.add("empty split lists left out", file)
+            for name in names:
                 found = nearest(source, finder.find(name), file, split)
                 if len(found) != 1:
                     cause = f"may be {found[0]} or {found[1]}" if found else f"has no {what}"
@@ -96,12 +100,48 @@ def read_lists(source: Source, lists: list[tuple[str, str]], files: list[str], w
     return listed
 
 
+class _Option(NamedTuple):
+    """An image that an annotation file may belong to. The lowest rank is the likeliest."""
+
+    rank: tuple[bool, tuple[int, int], bool]  # by another stem; the distance; not the name stated
+    file: str
+    image: str
+    has_namesakes: bool
+
+
 def pair_images(source: Source, annotations: Mapping[str, str]) -> dict[str, str]:
     """The image of each annotation file that has one: the nearest with the same stem.
 
     `annotations` gives the image name that each file states, if any. Renaming files leaves that name stale, so
     it only settles ties, and stands in where no image has the stem.
     """
+    pairs = {}
+    taken: dict[str, tuple[object, str]] = {}  # a file or an image: the rank of its pair, and its partner
+    closest: dict[tuple[str, str], tuple[int, int]] = {}
+
+    def is_far_fetched(option: _Option) -> bool:
+        """Batches reuse names, so a file that has lost its partner must not find one in the next batch."""
+        distance = option.rank[1]
+        folders = ("annotations", parent(option.file)), ("images", parent(option.image))
+        with_closer_partners = sum(closest.setdefault(folder, distance) < distance for folder in folders)
+        return with_closer_partners + option.has_namesakes > 1
+
+    for rank, group in itertools.groupby(sorted(_options(source, annotations)), lambda option: option.rank):
+        options = list(group)
+        doubtful = {option.file for option in options if is_far_fetched(option)}
+        for _, file, image, _ in options:
+            if file in doubtful:
+                continue
+            if file not in taken and image not in taken:
+                pairs[file] = image
+                taken[file], taken[image] = (rank, image), (rank, file)
+            for one, other in (file, image), (image, file):
+                if other not in taken and taken[one][0] == rank:
+                    source.problems.add(one, f"may belong with {taken[one][1]} or with {other}; move one of them away")
+    return pairs
+
+
+def _options(source: Source, annotations: Mapping[str, str]) -> Iterator[_Option]:
     split_of = source.folder.split_of
     images: dict[str, dict[str, list[str]]] = {}  # by stem, then by folder
     for image in source.folder.files["image"]:
@@ -116,7 +156,6 @@ def pair_images(source: Source, annotations: Mapping[str, str]) -> dict[str, str
         best = min(_distance(folder, other) for other in image_folders)
         return [other for other in image_folders if _distance(folder, other) == best]
 
-    options = []
     for file, stated in annotations.items():
         stated = _fold(stated.strip()).rpartition("/")[2]
         own = _fold(stem(file))
@@ -127,15 +166,4 @@ def pair_images(source: Source, annotations: Mapping[str, str]) -> dict[str, str
             for image in by_folder[folder]:
                 if len({split_of(file), split_of(image)} - {None}) < 2:
                     rank = not same_stem, _distance(parent(file), folder), not _fold(image).endswith("/" + stated)
-                    options.append((rank, file, image))
-
-    pairs = {}
-    taken: dict[str, tuple[object, str]] = {}
-    for rank, file, image in sorted(options):
-        if file not in taken and image not in taken:
-            pairs[file] = image
-            taken[file], taken[image] = (rank, image), (rank, file)
-        for one, other in (file, image), (image, file):
-            if other not in taken and taken[one][0] == rank:
-                source.problems.add(one, f"may belong with {taken[one][1]} or with {other}; move one of them away")
-    return pairs
+                    yield _Option(rank, file, image, len(by_folder) > 1)

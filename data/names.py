@@ -21,10 +21,7 @@ def class_key(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
-def words(name: str) -> list[str]:
-    return re.findall(r"[^\W\d_]+", name.lower())
-
-
 def split_named(name: str) -> str | None:
     """The usual split that a name such as `Valid`, `train2017` or `obj_train_data` stands for, if any."""
-    return SPLIT_WORDS.get("".join(word for word in words(name) if word not in _FILLERS))
+    parts = re.findall(r"[^\W_]+", re.sub(r"20\d\d(?!\d)", "", name.lower()))
+    return SPLIT_WORDS.get("".join(part for part in parts if part not in _FILLERS))

@@ -39,7 +39,7 @@ def open_dataset(path: PathLike | Sequence[PathLike], split: str, classes: Seque
     by_name = open_splits(path, classes).by_name
     name = split if split in by_name else split_named(split) or split.lower()
     if name not in by_name:
-        where = ", ".join(map(os.fspath, _paths(path)))
+        where = ", ".join(map(str, _paths(path)))
         raise DataError(f"{where}: no split named {split!r}; found {', '.join(by_name)}")
     return by_name[name]
 

@@ -91,7 +91,7 @@ def _frame(record: Record, problems: Problems, findings: Findings) -> tuple[Size
     try:
         upright, stored = read_sizes(record.image)
     except TooManyPixels as error:
-        problems.errors[str(error)] = ImageError
+        problems.add_error(error)
         return _UNKNOWN_SIZE, False
     except ImageError:
         findings.add("images with an unreadable header", record.image)

@@ -34,13 +34,15 @@ def read(source: Source, classes: Sequence[str] | None) -> None:
     for file in sorted(set(texts) - set(labels.values())):
         source.findings.add("text files without an image, left out", file)
 
+    def groups(image: str) -> list[str]:
+        return listed.get(image, []) if listed else [source.folder.split_of(image) or parent(image)]
+
     # A split or a stray folder with no label file at all is unlabelled, not background.
-    labelled_splits = {split for image in labels for split in listed.get(image, ())}
-    labelled_folders = {parent(image) for image in labels}
+    labelled = {group for image in labels for group in groups(image)}
     names_by_folder: dict[str, Sequence[str] | None] = {}
     for image in source.folder.files["image"]:
-        splits = [split for split in listed.get(image, ()) if split in labelled_splits]
-        if not (splits if listed else parent(image) in labelled_folders):
+        splits = [group for group in groups(image) if group in labelled]
+        if not splits:
             source.findings.add("images in no labelled split, left out", image)
             continue
         record = Record(labels.get(image, image), image, fractions=True)
@@ -51,7 +53,7 @@ def read(source: Source, classes: Sequence[str] | None) -> None:
                 _read_rows(record, names_by_folder[folder], config.has_keypoints)
         else:
             source.findings.add("images without a label file, read as background", image)
-        source.add(record, splits)
+        source.add(record, splits if listed else None)
 
     if not source.class_names and not classes:
         highest = max((int(name) for record in source.records for name in record.names), default=-1)

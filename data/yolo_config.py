@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from .errors import MAX_CONFIG_BYTES
-from .folder import Folder, parent, read_lines, read_text, stem, walk
-from .names import SPLIT_WORDS, split_named
+from .folder import Folder, parent, read_text, stem, walk
+from .names import split_named
 from .source import Source
 
 _NULLS = ("", "~", "null", "None")
@@ -31,7 +31,10 @@ def class_files(folder: Folder) -> list[str]:
 
 def read_class_file(source: Source, file: str) -> list[str]:
     with source.problems.reading(file):
-        return read_lines(file, MAX_CONFIG_BYTES)
+        names = [line.strip() for line in read_text(file, MAX_CONFIG_BYTES).strip().splitlines()]
+        if "" in names:
+            raise ValueError(f"line {names.index('') + 1} is blank, so the later classes' numbers are unclear")
+        return names
     return []
 
 
@@ -57,9 +60,9 @@ def read_config(source: Source) -> Config:
             config.names = _names(document.get("names"))
             config.has_keypoints = "kpt_shape" in document
             for key, entries in document.items():
-                if key in SPLIT_WORDS:
+                if split := split_named(key):
                     for entry in entries if isinstance(entries, list) else [entries]:
-                        _add_split(source, config, file, SPLIT_WORDS[key], entry, document.get("path", ""))
+                        _add_split(source, config, file, split, entry, document.get("path", ""))
     return config
 
 
