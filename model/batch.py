@@ -1,0 +1,40 @@
+"""Arguments as callers give them, turned into one tensor per batch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Sizes = Tensor | Sequence[int] | Sequence[Sequence[int]]  # (H, W), or one for each image
+Scales = Tensor | float | Sequence[float]
+
+
+def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor on `device`. The copy to a GPU goes through pinned memory, so the host does not wait for it."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.to(dtype=dtype).pin_memory().to(device, non_blocking=True)
+    return tensor.to(device, dtype)
+
+
+def sizes_per_image(sizes: Sizes, batch: Tensor) -> Tensor:
+    """(N, 2) integer heights and widths for the N images in `batch`."""
+    return to_device(sizes, batch.device, torch.int64).expand(batch.shape[0], 2)
+
+
+def scales_per_image(scale: Scales, batch: Tensor) -> Tensor:
+    """(N,) resize factors for the N images in `batch`."""
+    return to_device(scale, batch.device, torch.float32).expand(batch.shape[0])
+
+
+def add_batch_dim(*tensors: Tensor | None) -> list[Any]:
+    return [None if tensor is None else tensor[None] for tensor in tensors]
+
+
+def pad_rows(values: Tensor, rows: int, fill: float = 0) -> Tensor:
+    """Lengthen (N, G, ...) values to at least `rows` along G."""
+    if values.shape[1] >= rows:
+        return values
+    return torch.cat([values, values.new_full((len(values), rows - values.shape[1], *values.shape[2:]), fill)], 1)

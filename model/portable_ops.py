@@ -1,0 +1,70 @@
+"""The operations of `ops` on torch and torchvision, for any device. They may wait for the host."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+import torchvision
+from torch import Tensor
+
+from .boxes import bbox_iou, swap_axes
+
+NMS_BLOCK = 512
+ROI_BLOCK = 16
+
+
+def nms(boxes: Tensor, valid: Tensor, thresh: float, limit: int) -> Tensor:
+    keep = torch.full((len(boxes), limit), -1, device=boxes.device)
+    for row in valid.any(1).nonzero()[:, 0].tolist():
+        kept = keep.new_empty(0)
+        # torchvision compares every pair, one at a time. Going by blocks is vectorised, and stops at the limit.
+        for block in valid[row].nonzero()[:, 0].split(NMS_BLOCK):
+            if len(kept):
+                block = block[bbox_iou(boxes[row, kept], boxes[row, block]).amax(0) <= thresh]
+            kept = torch.cat([kept, block[torchvision.ops.nms(boxes[row, block], -block.float(), thresh)]])[:limit]
+            if len(kept) == limit:
+                break
+        keep[row, : len(kept)] = kept
+    return keep
+
+
+def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_scale: float) -> Tensor:
+    # Padding moves off the map, where every bin is empty.
+    rois = torch.where(roi_indices[:, None] >= 0, swap_axes(rois), -4 / spatial_scale)
+    rois = torch.cat([roi_indices.clamp(min=0)[:, None], rois], 1)
+    features = x.to(torch.float32, memory_format=torch.contiguous_format)
+
+    def pool(rois: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return torchvision.ops.roi_pool(features, rois, size, spatial_scale).to(x.dtype)
+
+    if features.requires_grad or not x.is_cpu:  # gradients from several threads would be summed in any order
+        return pool(rois)
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:  # torchvision's kernel uses one core
+        return torch.cat(list(threads.map(pool, rois.split(ROI_BLOCK))))
+
+
+def roi_align(
+    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
+) -> Tensor:
+    pooled = maps[0].new_zeros(len(rois), maps[0].shape[1], size, size)
+    for level, (features, filled) in enumerate(zip(maps, cells, strict=True)):
+        for image, (height, width) in enumerate(filled.tolist()):
+            mine = ((levels == level) & (roi_indices == image)).nonzero()[:, 0]
+            if len(mine):  # cropped, because RoIAlign repeats the last row of the map that it is given
+                own = features[image : image + 1, :, :height, :width].float()
+                with torch.autocast(own.device.type, enabled=False):
+                    pooled[mine] = torchvision.ops.roi_align(own, [swap_axes(rois[mine])], size, 1, 2).to(pooled.dtype)
+    return pooled
+
+
+def max_pool(x: Tensor) -> Tensor:
+    height, width = x.shape[2] // 2 * 2, x.shape[3] // 2 * 2
+    rows = torch.maximum(x[:, :, 0:height:2], x[:, :, 1:height:2])
+    return torch.maximum(rows[..., 0:width:2], rows[..., 1:width:2])
+
+
+def zero_padding_(x: Tensor, sizes: Tensor) -> None:
+    for image, (height, width) in zip(x, sizes.tolist(), strict=True):
+        image[:, height:] = 0
+        image[:, :, width:] = 0

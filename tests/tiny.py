@@ -1,0 +1,75 @@
+"""A narrow VGG16 and inputs for it. Run as a script, this is `train.py` with that network."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).parent.parent
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+OPTIONS = ["--pretrained=false", "--min-size=96", "--anchor-scales=2,3,4", "--device=cpu", "--port=1"]
+
+
+def narrow_vgg16(set_attribute=setattr):
+    from model import vgg16
+
+    set_attribute(vgg16, "BLOCKS", ((8, 8), (16, 16), (16, 16, 16), (16, 16, 16), (16, 16, 16)))
+    set_attribute(vgg16, "FC_WIDTH", 32)
+
+
+def network(seed=0, precision="fp32", **settings):
+    """Needs the `narrow` fixture. Its outputs are spread widely enough to give detections."""
+    from model import FasterRCNNVGG16
+
+    torch.manual_seed(seed)
+    settings = {"n_fg_class": 3, "anchor_scales": (2, 3, 4), "min_size": 96, "max_size": 160} | settings
+    net = FasterRCNNVGG16(pretrained=False, precision=precision, **settings)
+    with torch.no_grad():
+        for name, parameter in net.named_parameters():
+            if name.endswith("bias"):
+                parameter.uniform_(-0.1, 0.1)  # padding then leaks, unless it is masked
+            elif name.startswith(("rpn", "head")):
+                parameter.normal_(0, (0.3 if "loc" in name else 1.5) / parameter[0].numel() ** 0.5)
+    return net
+
+
+def trainer_without_sampling(net, **options):
+    from model import AnchorTargetCreator, ProposalTargetCreator
+    from trainer import FasterRCNNTrainer
+
+    trainer = FasterRCNNTrainer(net, **options)
+    trainer.anchor_target_creator = AnchorTargetCreator(n_sample=10**6)
+    trainer.proposal_target_creator = ProposalTargetCreator(n_sample=10**6)
+    return trainer
+
+
+def example(seed=0, size=(96, 128), boxes=3):
+    """A prepared batch of one image, with its boxes and labels."""
+    rng = torch.Generator().manual_seed(seed)
+    corner = torch.rand(1, boxes, 2, generator=rng) * torch.tensor(size) * 0.5
+    bboxes = torch.cat(
+        [corner, corner + (0.25 + 0.25 * torch.rand(1, boxes, 2, generator=rng)) * torch.tensor(size)], 2
+    )
+    return torch.randn(1, 3, *size, generator=rng), bboxes, torch.randint(3, (1, boxes), generator=rng)
+
+
+def picture(seed=0, size=(90, 120)):
+    return torch.randint(256, (3, *size), generator=torch.Generator().manual_seed(seed), dtype=torch.uint8).numpy()
+
+
+def matched_share(expected, found, iou=0.99, score=1e-3):
+    """The share of detections, each (bbox, label, score), that have a twin in the other set."""
+    from model import bbox_iou
+
+    (box_a, label_a, score_a), (box_b, label_b, score_b) = (map(torch.as_tensor, one) for one in (expected, found))
+    same_box = (bbox_iou(box_a, box_b) >= iou) | ((box_a[:, None] - box_b).abs().amax(2) < 0.01)
+    twins = same_box & (label_a[:, None] == label_b) & ((score_a[:, None] - score_b).abs() <= score)
+    return twins.any(1).sum().item() / max(twins.shape)
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(ROOT))
+    import train
+
+    narrow_vgg16()
+    sys.exit(train.main())

@@ -1,0 +1,266 @@
+"""Every option of every command: its default, its meaning, and how its text is read."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+COMMANDS = {
+    "train": "train a detector, then score it",
+    "eval": "score a detector; with no option, the latest run on its own data",
+    "predict": "find objects in image files or folders",
+    "check": "describe a data set and its faults, without training",
+    "export": "write a detector as one ONNX graph",
+    "demo": "make a small data set, train on it, score it and draw the results",
+}
+RECIPES: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "fast": {
+        "batch_size": 8,
+        "epoch": 18,
+        "lr": 0.016,
+        "schedule": "cosine",
+        "warmup": 0.5,
+        "clip_norm": 10.0,
+        "scale_jitter": 0.25,
+        "color_jitter": 0.15,
+    },
+}
+SAMPLERS = {
+    "random": "RandomSampler",
+    "ohem": "OHEMSampler",
+    "iou-balanced": "IoUBalancedNegSampler",
+    "instance-balanced": "InstanceBalancedPosSampler",
+    "combined": "CombinedSampler",
+    "pseudo": "PseudoSampler",
+}
+SWITCH_WORDS = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+Parser = Callable[[str], Any]  # raises ValueError with what was expected
+
+
+class UsageError(ValueError):
+    """The command line asks for something that cannot be done; the message names the option."""
+
+
+def number(kind: type, low: float, high: float = math.inf, *, above: bool = False) -> Parser:
+    expected = f"{'a whole number' if kind is int else 'a number'} {'above' if above else 'from'} {low}"
+    expected += f" to {high}" if high < math.inf else "" if above else " up"
+
+    def parse(text: str) -> Any:
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(value := kind(text)) and low <= value <= high and not (above and value == low):
+                return value
+        raise ValueError(expected)
+
+    return parse
+
+
+def choice(*names: str, **aliases: str) -> Parser:
+    def parse(text: str) -> str:
+        name = aliases.get(text, text).lower()
+        if name not in names:
+            raise ValueError(f"one of {', '.join(names)}")
+        return name
+
+    return parse
+
+
+def several(parse: Parser) -> Parser:
+    return lambda text: tuple(parse(part.strip()) for part in text.split(","))
+
+
+def nonempty(text: str) -> str:
+    if not text:
+        raise ValueError("a value")
+    return text
+
+
+def switch(text: str) -> bool:
+    if text.lower() not in SWITCH_WORDS:
+        raise ValueError("true or false")
+    return SWITCH_WORDS[text.lower()]
+
+
+def path(text: str) -> str:
+    """Absolute, so that a run can be resumed and scored from any folder."""
+    return os.path.abspath(os.path.expanduser(nonempty(text)))
+
+
+def paths(text: str) -> tuple[str, ...]:
+    return (path(text),) if os.path.exists(path(text)) else several(path)(text)
+
+
+def checkpoint_source(text: str) -> str:
+    return text if text in ("coco", "coco-v1") and not os.path.isfile(text) else path(text)
+
+
+def switch_or_path(text: str) -> bool | str:
+    return SWITCH_WORDS[text.lower()] if text.lower() in SWITCH_WORDS else path(text)
+
+
+def folder_name(text: str) -> str:
+    if text in ("", ".", "..") or not text.isprintable() or set(text) & set("/\\:"):
+        raise ValueError("a plain name, since a run stays inside the runs folder")
+    return text
+
+
+def option(default: Any, parse: Parser, commands: str, meaning: str, shown: str | None = None) -> Any:
+    """`shown` words the default, where its value alone would not explain it."""
+    metadata = {"parse": parse, "commands": commands.split(), "meaning": meaning, "shown": shown}
+    return field(default=default, metadata=metadata)
+
+
+COUNT, POSITIVE, NON_NEGATIVE = number(int, 1), number(float, 0, above=True), number(float, 0)
+SIDE = number(int, 16, 10_000)
+LOADING = "train eval predict export"
+
+
+@dataclass(frozen=True)
+class Config:
+    env: str = option(
+        "faster-rcnn",
+        folder_name,
+        f"{LOADING} demo",
+        "the run's name, and its visdom environment",
+        "faster-rcnn in train, demo in demo, else the latest run",
+    )
+    runs_dir: str = option("runs", path, f"{LOADING} demo", "the folder that holds the runs")
+    data: tuple[str, ...] = option(
+        (),
+        paths,
+        "train eval check",
+        "a VOC, COCO or YOLO folder, or several with commas; also --voc-data-dir",
+        "in eval the run's, else ./VOCdevkit/VOC2007",
+    )
+    classes: tuple[str, ...] | None = option(
+        None,
+        several(nonempty),
+        f"{LOADING} check",
+        "class names, in the order of their labels",
+        "the data's or the checkpoint's",
+    )
+    split: str | None = option(None, nonempty, "eval", "the split to score", "test, else val")
+    load_path: str | None = option(
+        None,
+        checkpoint_source,
+        LOADING,
+        "a checkpoint, or coco or coco-v1 for torchvision's weights",
+        "none in train, else the run's last.pt",
+    )
+    resume: bool = option(False, switch, "train", "go on with the run, with its own options")
+
+    backbone: str = option("vgg16", choice("vgg16", "resnet50-fpn"), "train check", "vgg16 or resnet50-fpn")
+    pretrained: bool | str = option(
+        True, switch_or_path, "train demo", "ImageNet weights: true downloads them, or a file, or false"
+    )
+    caffe_pretrain: bool | None = option(
+        None, switch, LOADING, "the weights descend from Caffe's VGG16", "false, or the checkpoint's"
+    )
+    caffe_pretrain_path: str | None = option(None, path, "train", "the file of Caffe's VGG16")
+    use_drop: bool | None = option(None, switch, "train", "dropout after fc6 and fc7", "false, or the checkpoint's")
+    min_size: int | None = option(
+        None,
+        SIDE,
+        f"{LOADING} check",
+        "an image's short side after resizing",
+        "600, 800 for resnet50-fpn, or the checkpoint's",
+    )
+    max_size: int | None = option(
+        None,
+        SIDE,
+        f"{LOADING} check",
+        "the most that its long side may be",
+        "1000, 1333 for resnet50-fpn, or the checkpoint's",
+    )
+    anchor_scales: tuple[float, ...] | None = option(
+        None,
+        several(POSITIVE),
+        "train check",
+        "anchor sides, in strides of the feature map",
+        "8,16,32, or 8 for resnet50-fpn",
+    )
+    ratios: tuple[float, ...] | None = option(
+        None, several(POSITIVE), "train check", "anchor heights over widths", "0.5,1,2"
+    )
+
+    recipe: str = option("paper", choice(*RECIPES), "train", "a named set of the options below: paper or fast")
+    epoch: int = option(14, COUNT, "train demo", "how many epochs to train", "14; 4 in demo")
+    batch_size: int = option(1, COUNT, "train", "images a step, in each process")
+    lr: float | None = option(None, POSITIVE, "train", "the learning rate", "0.001, or 0.0001 with Adam")
+    schedule: str = option(
+        "step", choice("step", "cosine"), "train", "step (one decay, after 10/14 of the epochs) or cosine"
+    )
+    lr_decay: float = option(0.1, number(float, 0, 1), "train", "the step schedule's factor")
+    warmup: float = option(0.0, NON_NEGATIVE, "train", "epochs over which the learning rate rises from 0")
+    weight_decay: float = option(5e-4, NON_NEGATIVE, "train", "weight decay; biases get none")
+    clip_norm: float = option(0.0, NON_NEGATIVE, "train", "the most that the gradient's norm may be; 0 for no limit")
+    use_adam: bool = option(False, switch, "train", "Adam in place of SGD")
+    rpn_sigma: float = option(3.0, POSITIVE, "train", "sigma of the RPN's smooth L1 loss")
+    roi_sigma: float = option(1.0, POSITIVE, "train", "sigma of the head's smooth L1 loss")
+    sampler: str = option(
+        "random",
+        choice(*SAMPLERS, **{kind: name for name, kind in SAMPLERS.items()}),
+        "train",
+        f"the head's sampler: {', '.join(SAMPLERS)}",
+    )
+    flip: bool = option(True, switch, "train", "mirror half of the training images")
+    scale_jitter: float = option(
+        0.0, number(float, 0, 0.9), "train", "zoom by up to this share in or out, cropping to the usual size"
+    )
+    color_jitter: float = option(
+        0.0, number(float, 0, 0.9), "train", "vary brightness, contrast and saturation by up to this share"
+    )
+    seed: int = option(
+        0, number(int, 0, 2**32 - 1), "train demo", "decides the new weights, the data's order and the samples"
+    )
+
+    device: str = option("auto", nonempty, "train eval predict demo", "auto, cpu, cuda or cuda:N")
+    precision: str = option(
+        "auto",
+        choice("auto", "fp32", "bf16", "fp16", "int8"),
+        "train eval predict demo",
+        "auto, fp32, bf16, fp16 or, to predict on a CPU, int8",
+    )
+    num_workers: int = option(8, number(int, 0, 256), "train eval predict", "threads that read images")
+    test_num: int | None = option(None, COUNT, "train eval", "score only the first so many images", "all")
+    plot_every: int = option(40, COUNT, "train", "steps between records of the losses")
+    port: int = option(8097, number(int, 1, 65535), "train demo", "the port of a visdom server on this machine")
+    score_thresh: float | None = option(
+        None, number(float, 0, 1), "eval predict export", "keep scores above this", "0.7 in predict, else 0.05"
+    )
+    coco: bool | None = option(None, switch, "eval", "give COCO's metrics too", "true for COCO data")
+    out: str | None = option(
+        None,
+        path,
+        "eval predict check export",
+        "where to write; in predict, a .json or .csv name writes that file alone",
+        "eval in the run's folder, predictions, contact_sheet.jpg or model.onnx",
+    )
+    json: bool = option(False, switch, "eval predict check", "print the result as JSON, alone on standard output")
+
+    inputs: tuple[str, ...] = ()  # predict's files and folders
+    given: frozenset[str] = frozenset()  # the options that were typed
+
+    @classmethod
+    def of(cls, **given: Any) -> "Config":
+        """The given options, over the recipe's, over the defaults."""
+        recipe = dict(RECIPES[given.get("recipe", "paper")])
+        if given.get("use_adam"):
+            recipe.pop("lr", None)  # a rate for SGD would wreck Adam
+        return cls(**recipe | given, given=frozenset(given))
+
+    def options(self, command: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in options_of(command)}
+
+
+OPTIONS = {option.name: option for option in fields(Config) if option.metadata}
+
+
+def options_of(command: str) -> list[str]:
+    return [name for name, option in OPTIONS.items() if command in option.metadata["commands"]]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
