@@ -1,15 +1,22 @@
-"""Files to samples: VOC, COCO and YOLO folders, their validation, and images."""
+"""Files to samples to batches: VOC, COCO and YOLO folders, their validation, images and augmentation."""
 
+from .augment import Augmentation
+from .batching import Batch, Batches, decode_size
 from .dataset import Annotation, Dataset, Sample
 from .errors import DataError, ImageError
 from .folder import list_images
 from .images import as_image, read_image, read_shrunk
 from .inspection import find_unreadable, inspect_splits
 from .names import class_key
+from .prefetch import prefetch, windows
 from .splits import Splits, open_dataset, open_splits
+from .synthetic import make_shapes
 
 __all__ = [
     "Annotation",
+    "Augmentation",
+    "Batch",
+    "Batches",
     "DataError",
     "Dataset",
     "ImageError",
@@ -17,11 +24,15 @@ __all__ = [
     "Splits",
     "as_image",
     "class_key",
+    "decode_size",
     "find_unreadable",
     "inspect_splits",
     "list_images",
+    "make_shapes",
     "open_dataset",
     "open_splits",
+    "prefetch",
     "read_image",
     "read_shrunk",
+    "windows",
 ]

@@ -1,0 +1,110 @@
+"""`train`: check everything that can be checked, then start or resume a run."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+
+from . import data, model, trainer, utils
+from .console import say
+from .datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes, usable_images
+from .models import SETTINGS, device_of, fine_tuned_model, new_model
+from .training_loop import TrainingLoop
+
+FREE_ON_RESUME = {"env", "runs_dir", "resume", "data", "device", "precision", "num_workers", "plot_every", "port"}
+
+
+def run(config: utils.Config) -> None:
+    folder = utils.RunFolder.named(config)
+    if config.resume:
+        config = resumed_config(config, folder)
+    else:
+        folder.require_new()
+    if config.precision == "int8":
+        raise utils.UsageError("--precision=int8 is for eval and predict")
+    config = replace(config, data=data_paths(config))
+
+    with utils.process_group(device_of(config)) as device, ExitStack() as stack:
+        writes = utils.rank() == 0
+        if config.resume and writes:  # before the checkpoint is read, or another writer could replace it meanwhile
+            stack.enter_context(folder.locked())
+        loop = prepare(config, folder, device)
+        utils.any_process(False)  # every process has looked at the folder before the first one writes to it
+        if writes:
+            if not config.resume:  # only now, so that bad input leaves no folder behind
+                stack.enter_context(folder.locked())
+                folder.require_new()
+            folder.write_config(loop.config)
+        loop.run()
+
+
+def resumed_config(typed: utils.Config, folder: utils.RunFolder) -> utils.Config:
+    saved = folder.read_config()
+    for name in sorted((typed.given & typed.options("train").keys()) - FREE_ON_RESUME):
+        if getattr(typed, name) != getattr(saved, name):
+            raise utils.UsageError(
+                f"{utils.flag(name)} cannot change on --resume, and the run has {getattr(saved, name)}; "
+                f"to go on with other options, start a new --env with --load-path={folder.last}"
+            )
+    return replace(saved, **{name: getattr(typed, name) for name in typed.given & FREE_ON_RESUME})
+
+
+def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device) -> TrainingLoop:
+    splits = data.open_splits(config.data, config.classes)
+    indices, skipped = usable_images(splits.train)
+    say(*splits.notes, *skipped)
+    val = scorable(splits.val)
+    test = val if splits.test is splits.val else scorable(splits.test)
+
+    torch.manual_seed(config.seed)
+    checkpoint = model.read_checkpoint(folder.last) if config.resume and folder.last.exists() else None
+    if checkpoint:
+        net = checkpoint.build(precision=config.precision)
+    else:
+        net = (fine_tuned_model if config.load_path else new_model)(config, splits.class_names)
+    learner = trainer.FasterRCNNTrainer(
+        net.to(device),
+        lr=config.lr,
+        weight_decay=config.weight_decay,
+        use_adam=config.use_adam,
+        clip_norm=config.clip_norm,
+        rpn_sigma=config.rpn_sigma,
+        roi_sigma=config.roi_sigma,
+        sampler={"type": utils.SAMPLERS[config.sampler]},
+    )
+    batches = data.Batches(
+        splits.train,
+        indices,
+        resized_sizes(net, splits.train),
+        config.batch_size,
+        data.Augmentation(config.flip, config.scale_jitter, config.color_jitter),
+        config.seed,
+        config.num_workers,
+        utils.rank(),
+        utils.world_size(),
+    )
+    settings = {name: value for name, value in model.checkpoint_of(net)["settings"].items() if name in SETTINGS}
+    config = replace(config, **settings, backbone=net.backbone, classes=splits.class_names, lr=learner.optimizer.lr)
+
+    loop = TrainingLoop(config, folder, learner, batches, val, test)
+    if checkpoint:
+        loop.restore(checkpoint)
+    precision = str(net.runtime.dtype(device)).removeprefix("torch.")
+    say(
+        *anchor_advice(anchor_fit(net, splits.train)),
+        f"training {net.backbone} on {len(indices):,} images of {splits.train.split!r} "
+        f"with {len(splits.class_names)} classes, on {device} in {precision}, into {folder.path}",
+    )
+    return loop
+
+
+def scorable(dataset: data.Dataset | None) -> data.Dataset | None:
+    """The split, unless it would be refused: better to hear so now than after the last epoch."""
+    if dataset is None or not len(dataset):
+        return None
+    try:
+        require_readable(dataset)
+    except data.DataError as error:
+        say(*str(error).split("\n"))
+        return None
+    return dataset

@@ -1,0 +1,35 @@
+"""Work done ahead in threads. Decoding and encoding images release the interpreter's lock."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead: int = 32) -> Iterator[U]:
+    """`map`, in order, with at most `ahead` results held. With no workers, it is plain `map`."""
+    if not workers:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(min(workers, os.cpu_count() or 1))
+    pending: deque[Future[U]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def windows(items: Iterable[T], length: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while window := list(islice(iterator, length)):
+        yield window

@@ -1,0 +1,175 @@
+"""Files or arrays in, `Detections` out."""
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+if TYPE_CHECKING or __package__:
+    from . import data, model, utils
+else:
+    import data
+    import model
+    import utils
+
+PREVIEW_SIDE = 1024
+PRINTED_ROWS = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one image, best first. Index it as an array: `found[0]`, `found[found.scores > 0.9]`."""
+
+    bbox: np.ndarray  # (D, 4): y_min, x_min, y_max, x_max, in the image's own pixels
+    labels: np.ndarray
+    scores: np.ndarray
+    class_names: Sequence[str]
+    size: tuple[int, ...]  # the image's (H, W)
+    path: Path | None = None
+    pixels: Any = field(default=None, repr=False)  # only where there is no file to read again
+
+    @property
+    def xyxy(self) -> np.ndarray:
+        return self.bbox[:, [1, 0, 3, 2]]
+
+    @property
+    def names(self) -> list[str]:
+        return [self.class_names[label] for label in self.labels]
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: Any) -> "Detections":
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        return replace(self, bbox=self.bbox[rows], labels=self.labels[rows], scores=self.scores[rows])
+
+    def __iter__(self) -> Iterator["Detections"]:
+        return (self[row] for row in range(len(self)))
+
+    def filter(self, *names: str, min_score: float = 0) -> "Detections":
+        """Only these classes, if any are named, and only scores from `min_score` up."""
+        labels = {data.class_key(name): label for label, name in enumerate(self.class_names)}
+        if unknown := [name for name in names if data.class_key(name) not in labels]:
+            raise ValueError(f"the detector has no class {unknown[0]!r}; it has {', '.join(self.class_names)}")
+        wanted = np.isin(self.labels, [labels[data.class_key(name)] for name in names]) if names else True
+        return self[wanted & (self.scores >= min_score)]
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One dict of plain values for each detection."""
+        columns = (self.names, self.labels.tolist(), self.scores.astype(float).round(5).tolist())
+        corners = self.xyxy.astype(float).round(2).T.tolist()
+        keys = ("name", "label", "score", "x_min", "y_min", "x_max", "y_max")
+        return [dict(zip(keys, row, strict=True)) for row in zip(*columns, *corners, strict=True)]
+
+    def draw(self) -> Image.Image:
+        pixels = self.pixels if self.path is None else data.read_image(self.path)
+        return utils.vis_bbox(pixels, self.bbox, self.labels, self.scores, self.class_names)
+
+    def __repr__(self) -> str:
+        source = utils.printable(str(self.path or "an image"))
+        title = f"{len(self)} detection{'s' * (len(self) != 1)} in {source} ({self.size[1]}x{self.size[0]})"
+        shown = self[:PRINTED_ROWS]
+        rows = [
+            (name, f"{score:.2f}", *(f"{corner:.0f}" for corner in box))
+            for name, score, box in zip(shown.names, shown.scores, shown.xyxy, strict=True)
+        ]
+        table = [utils.format_table([("name", "score", "x_min", "y_min", "x_max", "y_max"), *rows])] if rows else []
+        return "\n".join([title, *table, *["..."] * (len(self) > PRINTED_ROWS)])
+
+    def _repr_jpeg_(self) -> bytes:
+        picture, file = self.draw(), io.BytesIO()
+        picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+        picture.save(file, "JPEG", quality=90)
+        return file.getvalue()
+
+
+class Detector:
+    """A model that takes paths, folders, PIL images, arrays and tensors."""
+
+    def __init__(self, net: model.FasterRCNN, score_thresh: float | None = None, workers: int = 8):
+        self.net = net
+        self.score_thresh = model.SCORE_THRESHOLDS["visualize"] if score_thresh is None else score_thresh
+        self.workers = workers
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], score_thresh: float | None = None, **options: Any) -> "Detector":
+        """Open a checkpoint, or "coco". The options are those of `FasterRCNN.load`."""
+        return cls(model.FasterRCNN.load(path, **options), score_thresh)
+
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self.net.class_names or [str(label) for label in range(self.net.n_class - 1)]
+
+    def __call__(self, source: Any, score_thresh: float | None = None) -> Any:
+        """`Detections` for one image, a list for a list or a 4-D batch, and an iterator for a folder or an iterator."""
+        if is_path(source) and os.path.isdir(source):
+            if not (files := data.list_images(source)):
+                raise data.DataError(f"{source}: holds no images")
+            return self.stream(files, score_thresh)
+        if isinstance(source, Iterator):
+            return self.stream(source, score_thresh)
+        if isinstance(source, list | tuple) or getattr(source, "ndim", None) == 4:
+            return list(self.stream(source, score_thresh))
+        return self._detect([self._read(source)], score_thresh)[0]
+
+    def stream(
+        self,
+        images: Iterable[Any],
+        score_thresh: float | None = None,
+        on_error: Callable[[Exception], None] | None = None,
+    ) -> Iterator[Detections]:
+        """Results in order, with only a few images in memory. With `on_error`, unreadable files go there instead."""
+
+        def read(source: Any) -> Detections | data.ImageError:
+            try:
+                return self._read(source)
+            except data.ImageError as error:
+                return error
+
+        # A camera may refill one buffer, so each array is copied before the next is asked for.
+        sources = (source if is_path(source) else self._read(source) for source in images)
+        length = model.window_length(self.net)
+        for window in data.windows(data.prefetch(read, sources, self.workers, 2 * length), length):
+            found = iter(self._detect([item for item in window if isinstance(item, Detections)], score_thresh))
+            for item in window:
+                if isinstance(item, Detections):
+                    yield next(found)
+                elif on_error is None:
+                    raise item
+                else:
+                    on_error(item)
+
+    def _read(self, source: Any) -> Detections:
+        """The image, with nothing found in it yet."""
+        if isinstance(source, Detections):
+            return source
+        if is_path(source):
+            resized = self.net.preprocessor.resized_size
+            pixels, size = data.read_shrunk(source, lambda size: data.decode_size(resized(size)))
+            return Detections(*NOTHING, self.class_names, size, Path(source), pixels)
+        own = model.as_pixels(data.as_image(source) if isinstance(source, Image.Image) else source).clone()
+        return Detections(*NOTHING, self.class_names, tuple(own.shape[1:]), None, own)
+
+    def _detect(self, images: list[Detections], score_thresh: float | None) -> list[Detections]:
+        score_thresh = self.score_thresh if score_thresh is None else score_thresh
+        if not 0 <= score_thresh <= 1:
+            raise ValueError(f"score_thresh must lie in 0..1, not {score_thresh}")
+        found = model.predict_images(self.net, [i.pixels for i in images], score_thresh, [i.size for i in images])
+        return [
+            replace(
+                image, bbox=one.bbox, labels=one.label, scores=one.score, pixels=None if image.path else image.pixels
+            )
+            for image, one in zip(images, found, strict=True)
+        ]
+
+
+NOTHING = (np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, np.float32))
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)

@@ -1,0 +1,40 @@
+"""The command line: `python train.py COMMAND --option=value`. See `python train.py --help`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING or __package__:
+    from . import utils
+else:
+    import utils
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    """Run one command, and return the exit status: 1 for bad input, 2 for a bad command line."""
+    words = sys.argv[1:] if words is None else words
+    if utils.wants_help(words):
+        print(utils.help_text("frcnn" if __package__ else "python train.py", words))
+        return 0
+    # Read as torch loads: large tensors get huge pages, where faulting them in small ones takes a tenth of a CPU step.
+    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    try:
+        command, config = utils.parse(words)
+        import_module(f"{__package__ or ''}.commands.{command}".lstrip(".")).run(config)
+    except KeyboardInterrupt as stop:
+        return 128 + getattr(stop, "number", 2)
+    except (ValueError, OSError, FloatingPointError) as error:
+        if os.environ.get("FRCNN_TRACEBACK"):
+            raise
+        names_file = isinstance(error, OSError) and error.filename
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and names_file else str(error)
+        print("error:", "\n".join(map(utils.printable, message.split("\n"))), file=sys.stderr)
+        return 2 if isinstance(error, utils.UsageError) else 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
