@@ -127,7 +127,9 @@ class FasterRCNNTrainer(nn.Module):
         with self.faster_rcnn.runtime.weights.in_use() as weights:
             losses = self._losses(*batch)
         loss = losses.total_loss * self.optimizer.loss_scale if self._scales_loss else losses.total_loss
-        return [torch.stack(losses).detach(), *torch.autograd.grad(loss, weights, materialize_grads=True)]
+        # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
+        values = torch.where(batch[0].sum().isfinite(), torch.stack(losses).detach(), torch.nan)
+        return [values, *torch.autograd.grad(loss, weights, materialize_grads=True)]
 
     def _update(self, losses: Tensor, *grads: Tensor) -> Sequence[Tensor]:
         self.meters.add_losses(losses, self.optimizer.step(grads, losses[-1], self._scales_loss))

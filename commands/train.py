@@ -84,7 +84,9 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         utils.world_size(),
     )
     settings = {name: value for name, value in model.checkpoint_of(net)["settings"].items() if name in SETTINGS}
-    config = replace(config, **settings, backbone=net.backbone, classes=splits.class_names, lr=learner.optimizer.lr)
+    config = replace(
+        config, **settings, backbone=str(net.backbone), classes=splits.class_names, lr=learner.optimizer.lr
+    )
 
     loop = TrainingLoop(config, folder, learner, batches, val, test)
     if checkpoint:

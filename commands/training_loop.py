@@ -109,7 +109,7 @@ class TrainingLoop:
             indices = dict.fromkeys(i for step in failed for i in self.batches.plan(step // steps)[step % steps])
             names = ", ".join(str(self.batches.dataset.paths[i]) for i in list(indices)[:MOST_SKIPPED_IN_A_ROW])
             raise FloatingPointError(
-                f"the loss or its gradient has not been finite for {in_a_row} steps, none of which reached the weights; "
+                f"the loss or its gradient has not been finite for {in_a_row} steps, so the weights were kept; "
                 f"try a lower --lr. It began with these images: {names}"
             )
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class Batches:
     indices: np.ndarray  # of the images to use
     sizes: np.ndarray  # (len(dataset), 2): what each image is resized to
     batch_size: int = 1
-    augmentation: Augmentation = Augmentation()
+    augmentation: Augmentation = field(default_factory=Augmentation)
     seed: int = 0
     workers: int = 0
     rank: int = 0

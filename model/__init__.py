@@ -18,6 +18,7 @@ from .files import CheckpointError
 from .graphs import fingerprint
 from .losses import classification_loss, localisation_loss
 from .meters import Meters
+from .onnx_export import export_onnx
 from .optimizer import Optimizer
 from .pixels import as_pixels
 from .prediction import Prediction, predict_images, window_length
@@ -78,6 +79,7 @@ __all__ = [
     "choose_device",
     "classification_loss",
     "decom_vgg16",
+    "export_onnx",
     "fingerprint",
     "flatten_rois",
     "generate_anchor_base",

@@ -37,5 +37,5 @@ def decode_detections(
 
     # A region's scores add up to 1, so only so many of them can pass the threshold.
     most = r * min(n_fg_class, math.ceil(1 / max(score_thresh, 1e-9)))
-    scores, best = scores.topk(min(most, max_detections or most))
+    scores, best = ops.top_scores(scores, min(most, max_detections or most))
     return torch.cat([take(boxes, best), (best // r)[..., None].float(), scores[..., None]], -1)

@@ -19,6 +19,7 @@ from .samplers import SamplerSpec
 from .targets import AnchorTargetCreator, ProposalTargetCreator
 
 SCORE_THRESHOLDS = {"evaluate": 0.05, "visualize": 0.7}
+MIN_SIDE = 16  # a thinner image is padded, so that its feature map has a cell
 
 
 class FasterRCNN(nn.Module):
@@ -128,7 +129,7 @@ class FasterRCNN(nn.Module):
     def canvas_size(self, size: Sequence[int]) -> tuple[int, int]:
         """The (H, W) to which an image of `size` is padded. A GPU gets few of them, since each costs a CUDA graph."""
         step = 32 if self.device.type == "cuda" else self.size_divisor
-        height, width = (max((side + step - 1) // step * step, 32) for side in size)
+        height, width = (max((side + step - 1) // step * step, MIN_SIDE) for side in size)
         return height, width
 
     def pad(self, x: Tensor) -> Tensor:

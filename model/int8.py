@@ -40,7 +40,7 @@ class Int8Weight:
 
     def __call__(self, x: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
         weight = (self.packed, self.scale, self.zero, None if bias is None else bias.float())
-        output = (1.0, 0, self.dtype, activation, [], "")
+        output: Any = (1.0, 0, self.dtype, activation, [], "")
         if self.geometry is None:
             return torch.ops.onednn.qlinear_pointwise(*quantise(x), *weight, *output)
         pixels, step, zero = quantise(x.permute(0, 2, 3, 1))

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import portable_ops
+from .boxes import take
 from .int8 import Int8Weight
 
 
@@ -20,14 +21,21 @@ def nms(boxes: Tensor, valid: Tensor, thresh: float, limit: int) -> Tensor:
     return backend(boxes).nms(boxes, valid, thresh, limit)
 
 
+def top_scores(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The best `k` of (B, A) scores, or all where there are fewer, and their indices.
+
+    Ties are common, and keep their order: `topk` would break them differently for each amount of padding.
+    """
+    if torch.compiler.is_exporting():  # ONNX's TopK keeps the order, and needs k to choose from at every image size
+        scores, best = F.pad(scores, (0, k), value=-torch.inf).topk(k)
+        return scores, torch.where(scores > -torch.inf, best, -1)
+    scores, best = scores.sort(descending=True, stable=True)
+    return scores[:, :k], best[:, :k]
+
+
 def top_boxes(boxes: Tensor, scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The best `k` of (B, A, 4) boxes and their (B, A) scores, best first; all of them where there are fewer."""
-    if torch.compiler.is_exporting():  # the graph serves every image size, so it always has k to choose from
-        boxes, scores = F.pad(boxes, (0, 0, 0, k)), F.pad(scores, (0, k), value=-torch.inf)
-    else:
-        k = min(k, scores.shape[1])
-    scores, best = scores.topk(k)
-    return boxes.gather(1, best[..., None].expand(-1, -1, 4)), scores
+    scores, best = top_scores(scores, k)
+    return take(boxes, best), scores
 
 
 def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_scale: float) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from . import ops
 from .weights import Weight
 
-MOMENTUM = 0.9
+SGD: Any = {"momentum": 0.9, "dampening": 0.0, "nesterov": False, "is_first_step": False, "maximize": False}
+ADAM: Any = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 CPU_CHUNK = 1 << 18  # elements that stay in the cache between the cast, the update and the copy
 STEPS_PER_DOUBLING = 2000  # of the fp16 loss scale
 
@@ -92,18 +93,16 @@ class Optimizer:
             weight.dim() != 4 or working.is_contiguous(memory_format=torch.channels_last)
         )
         if not self.use_adam and as_kernel_expects and ops.uses_kernels(weight):
-            ops.backend(weight).sgd_update(weight, grad, moments[0], working, momentum=MOMENTUM, **options)
+            ops.backend(weight).sgd_update(weight, grad, moments[0], working, momentum=SGD["momentum"], **options)
             return
         tensors = torch.atleast_1d([weight, grad, working, *moments])
         rows = max(1, CPU_CHUNK // tensors[0][0].numel()) if weight.is_cpu else len(tensors[0])
         for part, grad_part, working_part, *moment_parts in zip(*(t.split(rows) for t in tensors), strict=True):
-            lists = [[part], [torch.empty_like(part).copy_(grad_part)], *([moment] for moment in moment_parts)]
+            lists: Any = [[part], [torch.empty_like(part).copy_(grad_part)], *([moment] for moment in moment_parts)]
             if self.use_adam:
-                settings = {"beta1": MOMENTUM, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
-                torch._fused_adam_(*lists, [], [self._state["steps"]], maximize=False, **settings, **options)
+                torch._fused_adam_(*lists, [], [self._state["steps"]], **ADAM, **options)
             else:
-                settings = {"momentum": MOMENTUM, "dampening": 0.0, "nesterov": False, "is_first_step": False}
-                torch._fused_sgd_(*lists, maximize=False, **settings, **options)
+                torch._fused_sgd_(*lists, **SGD, **options)
             working_part.copy_(part)
 
     def state_dict(self) -> dict[str, Any]:

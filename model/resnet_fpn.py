@@ -47,8 +47,8 @@ def folded(conv: nn.Conv2d, norm: FrozenNorm | None = None) -> Any:
 
 
 def conv_norm(x: Tensor, layers: Any) -> Tensor:
-    conv = layers[0]
-    return F.conv2d(x, *folded(*layers), conv.stride, conv.padding)
+    weight, bias = folded(*layers)
+    return F.conv2d(x, weight, bias, layers[0].stride, layers[0].padding)
 
 
 def conv_norm_relu(x: Tensor, conv: nn.Conv2d, norm: FrozenNorm, **extras: Any) -> Tensor:

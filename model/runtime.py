@@ -5,7 +5,7 @@ import threading
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -64,7 +64,7 @@ def without_tf32(device: torch.device) -> Iterator[None]:
     if device.type != "cuda":
         yield
         return
-    convolutions: Any = torch.backends.cudnn.conv
+    convolutions = cast(Any, torch.backends.cudnn).conv
     previous, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
     try:
         yield

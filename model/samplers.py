@@ -40,11 +40,10 @@ class InstanceBalancedPosSampler(RandomSampler):
     """Libra R-CNN (Pang et al., 2019): an equal share of the positives for each ground truth, then any."""
 
     def _sample_pos(self, assign_result: AssignResult) -> Tensor:
-        chance = torch.rand_like(assign_result.max_overlaps)
-        rank = rank_in_group(assign_result.gt_inds, chance)
+        rank = rank_in_group(assign_result.gt_inds, torch.rand_like(assign_result.max_overlaps))
         instances = ((rank == 0) & (assign_result.gt_inds > 0)).sum(1, keepdim=True).clamp(min=1)
         share = torch.round(int(self.num * self.pos_fraction) / instances) + 1
-        return chance + (rank < share)
+        return torch.rand_like(assign_result.max_overlaps) + (rank < share)
 
 
 class IoUBalancedNegSampler(RandomSampler):

@@ -47,7 +47,7 @@ class VGG16RoIHead(nn.Module):
         self.score = normal_init(nn.Linear(width, n_class), 0.01)
 
     def forward(self, x: Tensor, rois: Tensor, roi_indices: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, C, H, W) features, (R, 4) regions and their (R,) images to (R, 4(L + 1)) offsets and (R, L + 1) logits."""
+        """(N, C, H, W) features, (R, 4) regions and (R,) images to (R, 4(L + 1)) offsets and (R, L + 1) logits."""
         pooled = ops.roi_pool(x, rois, roi_indices, self.roi_size, self.spatial_scale)
         hidden = self.classifier(pooled.flatten(1))
         return self.cls_loc(hidden), self.score(hidden)

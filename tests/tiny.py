@@ -1,6 +1,8 @@
 """A narrow VGG16 and inputs for it. Run as a script, this is `train.py` with that network."""
 
+import os
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -71,5 +73,7 @@ if __name__ == "__main__":
     sys.path.insert(0, str(ROOT))
     import train
 
+    if delay := os.environ.get("SLOW_DISK"):  # gives a test time to kill the run during a save
+        os.fsync = lambda _: time.sleep(float(delay))
     narrow_vgg16()
     sys.exit(train.main())

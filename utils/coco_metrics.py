@@ -44,7 +44,7 @@ def write_coco_results(
     path: str | os.PathLike[str],
     results: Sequence[ImageResult],
     image_ids: Sequence[int | str],
-    category_ids: Sequence[int | None],
+    category_ids: Sequence[int | str | None],
 ) -> None:
     """Write a COCO result file. `category_ids` goes by label; detections of a class whose id is None are left out."""
     with atomic_write(path) as file:
@@ -52,7 +52,7 @@ def write_coco_results(
 
 
 def _detections(
-    results: Sequence[ImageResult], image_ids: Sequence[int | str], category_ids: Sequence[int | None]
+    results: Sequence[ImageResult], image_ids: Sequence[int | str], category_ids: Sequence[int | str | None]
 ) -> Iterator[dict[str, Any]]:
     for image_id, result in zip(image_ids, results, strict=True):
         for xywh, label, score in zip(_xywh(result.bbox), result.label.tolist(), result.score.tolist(), strict=True):

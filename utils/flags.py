@@ -38,7 +38,7 @@ def parse(words: Sequence[str]) -> tuple[str, Config]:
 def spelled_out(command: str, words: list[str]) -> tuple[list[str], list[str]]:
     """Each flag as `--name=text`, and the other words. Fire alone would give `--json` the file name that follows it."""
     flags: dict[str, str] = {}
-    inputs = []
+    inputs: list[str] = []
     while words:
         word = words.pop(0)
         if word == "--":

@@ -77,8 +77,10 @@ class RunFolder:
             raise ValueError(f"{file}: is damaged: {error}") from None
         if (version := saved.get("format_version")) != FORMAT_VERSION:
             raise ValueError(f"{file}: has format version {version}, and this release reads {FORMAT_VERSION}")
-        options: dict[str, Any] = {name: value for name, value in saved.items() if name in OPTIONS}
-        return Config(**options | {name: tuple(value) for name, value in options.items() if isinstance(value, list)})
+        options: Any = {
+            key: tuple(saved[key]) if isinstance(saved[key], list) else saved[key] for key in saved.keys() & OPTIONS
+        }
+        return Config(**options)
 
     def write_history(self, records: Sequence[dict[str, Any]]) -> None:
         with atomic_write(self.path / "metrics.jsonl") as file:

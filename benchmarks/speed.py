@@ -1,0 +1,115 @@
+"""Print the speed table: a training step and a prediction beside torchvision's, then the commands.
+
+python benchmarks/speed.py [--device=cuda] [--only=TEXT] [--rounds=5] [--compiled]
+
+`--only` keeps the rows whose name has that text. `--compiled` lets the tuned peer compile its extractor too,
+and takes whichever is faster.
+"""
+
+import gc
+import sys
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import command_line
+import fire
+import torch
+from peer import Peer
+from timing import medians, photograph, print_header, print_row
+
+import model
+from trainer import FasterRCNNTrainer
+
+
+class Case(NamedTuple):
+    name: str
+    image: tuple = (375, 500)
+    sides: tuple = (600, 1000)  # min_size and max_size
+    batch: int = 1
+    boxes: int = 3
+    classes: int = 20
+    backbone: str = "vgg16"
+    extras: bool = False  # also time the untuned peer, and int8
+
+
+CASES = [
+    Case("usual: 600x800", extras=True),
+    Case("batch 8", batch=8),
+    Case("small: 225x300", sides=(225, 1000)),
+    Case("odd: 877x531", image=(413, 250), sides=(531, 1000)),
+    Case("large: 3000x4000 to 900x1200", image=(3000, 4000), sides=(900, 1500)),
+    Case("1,000 boxes", boxes=1000),
+    Case("1 class", classes=1),
+    Case("200 classes", classes=200),
+    Case("ResNet-50-FPN: batch 2, 800x1066", sides=(800, 1333), batch=2, backbone="resnet50-fpn"),
+]
+
+
+def build(case, device, precision="auto"):
+    torch.manual_seed(0)
+    settings = {"min_size": case.sides[0], "max_size": case.sides[1], "precision": precision}
+    return model.BACKBONES[case.backbone](case.classes, pretrained=False, **settings).to(device)
+
+
+def training_inputs(case, net):
+    """Ours and the peer's, both already resized and on the device."""
+    image = torch.from_numpy(photograph(net.preprocessor.resized_size(case.image))).to(net.device)
+    bbox = model.random_boxes(case.boxes, min(image.shape[1:]) - 32, rng=0).to(net.device)
+    bbox[:, 2:] += 32
+    label = torch.arange(case.boxes, device=net.device) % case.classes
+    imgs = net.preprocessor([image] * case.batch, [image.shape[1:]] * case.batch)
+    ours = imgs, bbox.repeat(case.batch, 1, 1), label.repeat(case.batch, 1), image.shape[1] / case.image[0]
+    return ours, ([image / 255] * case.batch, [{"boxes": bbox[:, [1, 0, 3, 2]], "labels": label + 1}] * case.batch)
+
+
+def report(case, device, rounds, compiled):
+    net = build(case, device)
+    trainer, (ours, theirs) = FasterRCNNTrainer(net, lr=1e-6), training_inputs(case, net)
+    memory = ""
+    if device.type == "cuda":  # before the peers take their share
+        torch.cuda.reset_peak_memory_stats(device)
+        medians({"ours": partial(trainer.train_step, *ours)}, device, 1)
+        memory = f" ({torch.cuda.max_memory_reserved(device) / 2**30:.1f} GiB)"
+
+    peer = partial(Peer, case.backbone, case.classes, *case.sides, device)
+    peers = {"tuned": peer(net.runtime.dtype(device))}
+    peers |= {"compiled": peer(net.runtime.dtype(device), compiled=True)} if compiled else {}
+    peers |= {"untuned": peer()} if case.extras else {}
+    images = [photograph(case.image)] * case.batch
+    steps = {"ours": partial(trainer.train_step, *ours)} | {
+        name: partial(p.train_step, *theirs) for name, p in peers.items()
+    }
+    predictions = {"ours": partial(net.predict, images)} | {
+        name: partial(p.predict, images) for name, p in peers.items()
+    }
+    if case.extras and device.type == "cpu":
+        predictions["int8"] = partial(build(case, device, "int8").predict, images)
+
+    for work, contenders in ((f"train{memory}", steps), ("predict", predictions)):
+        ms = {name: seconds * 1e3 for name, seconds in medians(contenders, device, rounds).items()}
+        tuned = min(ms["tuned"], ms.get("compiled", ms["tuned"]))
+        untuned = f"{ms['untuned']:.1f}" if "untuned" in ms else ""
+        for name, title in (("ours", work), ("int8", "predict, int8")):
+            if name in ms:
+                print_row(case.name, title, f"{ms[name]:.1f}", f"{tuned:.1f}", untuned, f"{tuned / ms[name]:.2f}")
+
+
+def main(device="auto", only="", rounds=5, compiled=False):
+    device = model.choose_device(device)
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
+    print(f"torch {torch.__version__}, {hardware}")
+    print_header("Case", "Work", "frcnn, ms", "Tuned peer, ms", "Untuned, ms", "Times the tuned peer")
+    for case in CASES:
+        if str(only) in case.name:
+            report(case, device, rounds, compiled)
+            gc.collect()
+            torch.cuda.empty_cache()
+    if str(only) in "commands":
+        command_line.report(device)
+
+
+if __name__ == "__main__":
+    fire.Fire(main)

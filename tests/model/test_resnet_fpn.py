@@ -1,0 +1,80 @@
+import re
+
+import pytest
+import tiny
+import torch
+from torch.testing import assert_close
+from torchvision_peer import seeded_peer
+
+import model
+from detector import Detector
+from model import foreign
+from trainer import FasterRCNNTrainer
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_detections_match_torchvision(tmp_path, v2):
+    peer = seeded_peer(v2, min_size=210, max_size=330)
+    torch.save(peer.state_dict(), tmp_path / "peer.pth")
+    net = model.FasterRCNNResNet50FPN.load(tmp_path / "peer.pth", tiny.DEVICE, "fp32", 210, 330)
+    image = tiny.picture(size=(400, 277) if v2 else (150, 217))
+    with torch.no_grad():
+        (theirs,) = peer([torch.from_numpy(image) / 255])
+    expected = theirs["boxes"][:, [1, 0, 3, 2]], theirs["labels"] - 1, theirs["scores"]
+    assert len(theirs["boxes"]) == 100
+    assert tiny.matched_share(expected, [part[0] for part in net.predict([image])], iou=0.98) >= 0.98
+
+
+def test_padding_changes_no_map_and_no_proposal():
+    torch.manual_seed(0)
+    net = model.FasterRCNNResNet50FPN(3, pretrained=False, v2=True, precision="fp32").eval()
+    for name, shift in net.named_buffers():
+        if name.endswith("shift"):
+            shift.normal_(0, 0.1)
+    net.rpn.proposal_layer.n_test_post_nms = 20
+    x, size = torch.randn(1, 3, 160, 192), torch.tensor([[70, 150]])
+    with torch.no_grad():
+        for alone, padded in zip(net(x[..., :70, :150], 1.0), net(x, 1.0, size), strict=True):
+            assert_close(alone, padded, atol=1e-3, rtol=1e-3)
+
+
+def test_trains_and_reloads(tmp_path):
+    torch.manual_seed(0)
+    net = model.FasterRCNNResNet50FPN(3, pretrained=False, min_size=96, class_names="abc")
+    trainer = FasterRCNNTrainer(net, lr=0.003)
+    frozen = net.extractor.body.layer1[0].conv1.weight.clone()
+    losses = [trainer.train_step(*tiny.example()).total_loss for _ in range(6)]
+    assert losses[-1] < 0.9 * losses[0]
+    assert torch.equal(frozen, net.extractor.body.layer1[0].conv1.weight)
+
+    trainer.save(tmp_path / "last.pt")
+    again = model.FasterRCNN.load(tmp_path / "last.pt", "cpu")
+    assert_close(again.predict([tiny.picture()]), net.predict([tiny.picture()]), atol=0, rtol=0)
+    with pytest.raises(ValueError, match="holds a FasterRCNNResNet50FPN"):
+        model.FasterRCNNVGG16.load(tmp_path / "last.pt")
+
+
+def test_coco_weights_load_by_name_in_their_published_spelling(monkeypatch):
+    state = seeded_peer(v2=False, classes=91).state_dict()
+    published = {re.sub(r"(blocks\.\d)\.0|(head\.conv)\.0\.0", r"\1\2", key): value for key, value in state.items()}
+    assert "rpn.head.conv.weight" in published and "backbone.fpn.inner_blocks.0.weight" in published
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", lambda *_, **__: published)
+    detector = Detector.load("coco-v1", device="cpu")
+    assert (detector.class_names[0], detector.class_names[17], detector.class_names[89]) == (
+        "person",
+        "dog",
+        "toothbrush",
+    )
+    assert len(set(detector.class_names)) == 90
+    assert torch.equal(detector.net.rpn.conv1.weight, published["rpn.head.conv.weight"])
+
+
+def test_a_failed_download_gives_the_address(monkeypatch):
+    def offline(*_, **__):
+        raise OSError("no route to host")
+
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    with pytest.raises(model.CheckpointError, match="--load-path=FILE") as error:
+        Detector.load("coco")
+    assert foreign.COCO_WEIGHTS["coco"].url in str(error.value)
+    assert "\n" not in str(error.value)

@@ -1,0 +1,69 @@
+import ast
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tiny
+
+PACKAGES = {"data", "model", "utils"}
+TRAIN_INSTALLED = """
+import sys
+import frcnn.model.vgg16 as vgg16
+from frcnn import Detector, FasterRCNNVGG16
+from frcnn.train import main
+
+vgg16.BLOCKS, vgg16.FC_WIDTH = ((8,),) * 5, 16
+assert main(sys.argv[1:]) == 0
+assert type(Detector.load("runs/faster-rcnn/last.pt").net) is FasterRCNNVGG16
+assert "site" in vgg16.__file__ and not {"data", "model", "utils"} & set(sys.modules)
+"""
+
+
+@pytest.mark.parametrize("package", sorted(PACKAGES))
+def test_the_three_packages_do_not_import_one_another(package):
+    for file in (tiny.ROOT / package).rglob("*.py"):
+        depth = len(file.relative_to(tiny.ROOT).parents) - 1
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                assert not {alias.name.split(".")[0] for alias in node.names} & PACKAGES, file
+            elif isinstance(node, ast.ImportFrom):
+                assert 0 < node.level <= depth or (not node.level and node.module.split(".")[0] not in PACKAGES), file
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_beside_a_users_own_modules_it_trains(source, shapes, tmp_path):
+    def run(*command, cwd=tmp_path, **variables):
+        result = subprocess.run(command, cwd=cwd, env=os.environ | variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr[-3000:]
+        return result.stdout
+
+    clone, site, project = tmp_path / "clone", tmp_path / "site", tmp_path / "project"
+    for name in (*PACKAGES, "commands"):
+        shutil.copytree(tiny.ROOT / name, clone / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for pattern in ("*.py", "*.pyi", "*.toml", "*.md", "*.txt", "py.typed", "LICENSE"):
+        for file in tiny.ROOT.glob(pattern):
+            shutil.copy(file, clone)
+    pip, offline = [sys.executable, "-m", "pip"], ["--no-deps", "--no-build-isolation", "--no-index"]
+    if source == "wheel":
+        run(*pip, "wheel", *offline, clone)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        for words in (
+            ["init"],
+            ["add", "."],
+            ["-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m."],
+        ):
+            run("git", *words, cwd=clone)
+        requirement = f"git+{clone.as_uri()}"
+    run(*pip, "install", *offline, "--target", site, requirement)
+    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "frcnn"}
+
+    project.mkdir()
+    for name in PACKAGES:
+        (project / f"{name}.py").write_text("raise ImportError('this is the user\\'s own module')")
+    words = ["train", *tiny.OPTIONS, f"--data={shapes}", "--epoch=1"]
+    assert "mean (mAP)" in run(sys.executable, "-c", TRAIN_INSTALLED, *words, cwd=project, PYTHONPATH=str(site))
+    for command in ([site / "bin/frcnn"], [sys.executable, "-m", "frcnn.train"]):
+        assert "usage: frcnn" in run(*command, "--help", cwd=project, PYTHONPATH=str(site))
