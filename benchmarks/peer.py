@@ -10,7 +10,7 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHe
 
 class RoIPool(nn.Module):
     def forward(self, features, boxes, image_sizes):
-        return torchvision.ops.roi_pool(features["0"], boxes, 7, 1 / 16)
+        return torchvision.ops.roi_pool(features["0"].float(), [box.float() for box in boxes], 7, 1 / 16)
 
 
 def vgg16(classes, min_size, max_size):

@@ -25,6 +25,8 @@ def worth_quantising(module: nn.Module) -> bool:
 class Int8Weight:
     """Stands in for a layer's weight, and takes over the `conv2d` or `linear` call that it is passed to."""
 
+    requires_grad = False
+
     def __init__(self, weight: Tensor, module: nn.Module, dtype: torch.dtype):
         rows = weight.flatten(1)
         self.scale = (torch.maximum(rows.amax(1), -rows.amin(1)) / 127).clamp(min=1e-12)

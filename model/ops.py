@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import portable_ops
+from . import cpu_memory, portable_ops
 from .boxes import take
 from .int8 import Int8Weight
 
@@ -56,6 +56,26 @@ def roi_align(
 def max_pool(x: Tensor) -> Tensor:
     """2 x 2 max pooling. Without a gradient to route, it records no indices."""
     return F.max_pool2d(x, 2) if x.requires_grad or torch.compiler.is_exporting() else backend(x).max_pool(x)
+
+
+def convs_then_pool(x: Tensor, convs: Sequence[nn.Conv2d], sizes: Tensor | None) -> Tensor:
+    """One block of VGG: 3x3 convolutions with their ReLUs, then a 2x2 max pool."""
+
+    def block(x: Tensor, sizes: Tensor | None) -> Tensor:
+        for conv in convs:
+            if sizes is not None and conv is convs[-1]:
+                sizes = sizes // 2 * 2  # alone, an image would lose its odd last row to the pool
+            x = conv_relu(x, conv, sizes=sizes)
+        return max_pool(x)
+
+    return cpu_memory.in_bands(block, x, sizes, convs)
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, for a weight so large that allocating its gradient takes time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return cpu_memory.linear(x, self)
 
 
 def zero_padding(x: Tensor, sizes: Tensor | None) -> Tensor:

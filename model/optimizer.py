@@ -100,9 +100,9 @@ class Optimizer:
         for part, grad_part, working_part, *moment_parts in zip(*(t.split(rows) for t in tensors), strict=True):
             lists: Any = [[part], [torch.empty_like(part).copy_(grad_part)], *([moment] for moment in moment_parts)]
             if self.use_adam:
-                torch._fused_adam_(*lists, [], [self._state["steps"]], **ADAM, **options)
+                torch.ops.aten._fused_adam_.tensor_lr(*lists, [], [self._state["steps"]], **ADAM, **options)
             else:
-                torch._fused_sgd_(*lists, **SGD, **options)
+                torch.ops.aten._fused_sgd_.tensor_lr(*lists, **SGD, **options)
             working_part.copy_(part)
 
     def state_dict(self) -> dict[str, Any]:

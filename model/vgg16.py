@@ -22,16 +22,17 @@ class VGG16Extractor(nn.Sequential):
     masks_padding = True
 
     def forward(self, x: Tensor, sizes: Tensor | None = None) -> Tensor:
-        for index, layer in enumerate(self):
+        convs: list[nn.Conv2d] = []
+        for layer in self:
             if isinstance(layer, nn.Conv2d):
-                if sizes is not None and index + 2 < len(self) and isinstance(self[index + 2], nn.MaxPool2d):
-                    sizes = sizes // 2 * 2  # alone, the image would lose its odd last row to the pool
-                x = ops.conv_relu(x, layer, sizes=sizes)
+                convs.append(layer)
             elif isinstance(layer, nn.MaxPool2d):
-                x = ops.max_pool(x)
+                x, convs = ops.convs_then_pool(x, convs, sizes), []
                 sizes = None if sizes is None else sizes // 2
             elif not isinstance(layer, nn.ReLU):
-                x = layer(x)
+                raise TypeError(f"VGG16Extractor cannot run a {type(layer).__name__}; use an nn.Sequential")
+        for conv in convs:
+            x = ops.conv_relu(x, conv, sizes=sizes)
         return x
 
 
@@ -110,7 +111,7 @@ def decom_vgg16(
                 channels = width
         classifier = nn.Sequential()
         for inputs in (channels * 7 * 7, FC_WIDTH):
-            classifier.extend([nn.Linear(inputs, FC_WIDTH), nn.ReLU(inplace=True), *[nn.Dropout()] * use_drop])
+            classifier.extend([ops.Linear(inputs, FC_WIDTH), nn.ReLU(inplace=True), *[nn.Dropout()] * use_drop])
     if pretrained:
         load_vgg16(extractor, classifier, pretrained, caffe_pretrain)
     return extractor, classifier

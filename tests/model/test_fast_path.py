@@ -93,7 +93,7 @@ def taped(monkeypatch):
     tapes = []
 
     def record(self, function, inputs):
-        with Tape() as tape:
+        with torch.random.fork_rng([]), Tape() as tape:
             outputs = function(*inputs)
         for tensor, before in reversed(tape.overwritten):
             tensor.data.copy_(before)
@@ -106,8 +106,8 @@ def taped(monkeypatch):
     library._destroy()
 
 
-def assert_replay_equals_eager(device, **tolerance):
-    eager = tiny.trainer_without_sampling(tiny.network().to(device))
+def assert_replay_equals_eager(device, use_adam=False, **tolerance):
+    eager = tiny.trainer_without_sampling(tiny.network().to(device), use_adam=use_adam)
     replayed = copy.deepcopy(eager)
     eager.faster_rcnn.runtime.graphs.enabled = False
     results = []
@@ -115,6 +115,7 @@ def assert_replay_equals_eager(device, **tolerance):
         losses = []
         for step in range(8):
             trainer.optimizer.lr = 1e-3 / (1 + step)
+            torch.manual_seed(step)
             if step == 5:
                 trainer.load_state_dict({"faster_rcnn.head.score.bias": torch.ones(4)}, strict=False)
             trainer.roi_sigma = 2 if step == 7 else 1
@@ -126,8 +127,9 @@ def assert_replay_equals_eager(device, **tolerance):
     assert_close(*results, **tolerance)
 
 
-def test_taped_steps_equal_eager_ones(narrow, taped):
-    assert_replay_equals_eager("cpu")
+@pytest.mark.parametrize("use_adam", [False, True])
+def test_taped_steps_equal_eager_ones(narrow, taped, use_adam):
+    assert_replay_equals_eager("cpu", use_adam)
     assert len(taped) == 2
 
 
