@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 LARGE = 15 << 20  # elements: 30 MiB in bf16
 BAND = 7 << 20
+_packed_weights: weakref.WeakKeyDictionary[nn.Linear, Any] = weakref.WeakKeyDictionary()
 _spare_memory: weakref.WeakKeyDictionary[nn.Linear, list[Tensor]] = weakref.WeakKeyDictionary()
 
 
@@ -44,9 +45,26 @@ def in_bands(
 
 def linear(x: Tensor, layer: nn.Linear) -> Tensor:
     weight = layer.weight
-    if torch.is_grad_enabled() and weight.requires_grad and x.is_cpu and x.dim() == 2 and x.dtype == weight.dtype:
-        return RecyclingLinear.apply(x, weight, layer.bias, _spare_memory.setdefault(layer, []))
+    if x.is_cpu and x.dim() == 2 and isinstance(weight, Tensor) and x.dtype == weight.dtype:
+        if torch.is_grad_enabled() and weight.requires_grad:
+            return RecyclingLinear.apply(x, weight, layer.bias, _spare_memory.setdefault(layer, []))
+        if not torch.is_grad_enabled() and suits_onednn(x):
+            return torch.ops.mkldnn._linear_pointwise(x, packed(layer, len(x)), layer.bias, "none", [], "")
     return F.linear(x, weight, layer.bias)
+
+
+def packed(layer: nn.Linear, rows: int) -> Tensor:
+    """The weight in oneDNN's own layout, into which it would otherwise be copied in every call."""
+    source, version, weight = _packed_weights.get(layer, (None, None, None))
+    if source is not layer.weight or version != layer.weight._version:
+        weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, rows)
+        _packed_weights[layer] = (layer.weight, layer.weight._version, weight)
+    return weight
+
+
+def suits_onednn(x: Tensor) -> bool:
+    available = torch.backends.mkldnn.is_available
+    return x.is_cpu and x.dtype == torch.bfloat16 and available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 class RecyclingLinear(torch.autograd.Function):

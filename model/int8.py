@@ -61,7 +61,8 @@ class Int8Weight:
 def quantise(x: Tensor) -> tuple[Tensor, float, int]:
     """`x` as uint8, with the size of one step and the value that stands for zero."""
     values = x.reshape(-1)
-    low, high = min(values.amin().item(), 0), max(values.amax().item(), 0)
+    least, most = torch.aminmax(values)
+    low, high = min(least.item(), 0), max(most.item(), 0)
     # Without VNNI, oneDNN adds pairs of products in 16 bits, which a full byte can overflow.
     levels = 254 if torch.cpu._is_vnni_supported() else 126
     step = max(high - low, 1e-12) / levels

@@ -72,7 +72,7 @@ def convs_then_pool(x: Tensor, convs: Sequence[nn.Conv2d], sizes: Tensor | None)
 
 
 class Linear(nn.Linear):
-    """`nn.Linear`, for a weight so large that allocating its gradient takes time."""
+    """`nn.Linear`, for a weight so large that handling its memory takes time."""
 
     def forward(self, x: Tensor) -> Tensor:
         return cpu_memory.linear(x, self)
@@ -154,7 +154,7 @@ def fused_conv_relu(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | 
         if residual is None:
             return torch.cudnn_convolution_relu(x, weight, bias, *geometry)
         return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *geometry)
-    if x.is_cpu and x.dtype == torch.bfloat16 and onednn_has_bf16():
+    if cpu_memory.suits_onednn(x):
         fused, geometry = torch.ops.mkldnn._convolution_pointwise, (padding, stride, dilation, groups)
         if residual is None:
             return fused(x, weight, bias, *geometry, "relu", [], "")
@@ -165,11 +165,6 @@ def fused_conv_relu(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | 
 def unfused_conv_relu(x: Tensor, weight: Tensor, bias: Tensor | None, residual: Tensor | None, geometry: Any) -> Tensor:
     y = F.conv2d(x, weight, bias, *geometry)
     return (y if residual is None else y.add_(residual)).relu_()
-
-
-@cache
-def onednn_has_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def backend(x: Tensor) -> Any:

@@ -84,6 +84,7 @@ def test_a_step_that_is_not_finite_changes_nothing(precision, use_adam):
 def test_low_precision_takes_nearly_the_same_step(precision):
     start, changes = tiny.network().head.score.weight, []
     for net in (tiny.network(), tiny.network(precision=precision)):
+        net.predict([tiny.picture()])  # whatever this caches must follow the step
         tiny.trainer_without_sampling(net).train_step(*tiny.example())
         changes.append(net.head.score.weight - start)
         assert_close(net.predict([tiny.picture()]), copy.deepcopy(net).predict([tiny.picture()]))
