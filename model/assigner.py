@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .batch import add_batch_dim, pad_rows
-from .boxes import area, as_generator, bbox_iou, intersection, is_real, random_boxes, take
+from .boxes import Rng, area, as_generator, bbox_iou, intersection, is_real, random_boxes, take
 
 GT_CHUNK = 64  # ground truths compared at a time, which bounds the memory of a crowded image
 
@@ -40,9 +40,7 @@ class AssignResult:
         return AssignResult(self.num_gts, gt_inds, overlaps, labels_of(gt_inds, gt_labels))
 
     @classmethod
-    def random(
-        cls, num_preds: int = 100, num_gts: int = 5, num_classes: int = 3, rng: torch.Generator | int | None = None
-    ) -> "AssignResult":
+    def random(cls, num_preds: int = 100, num_gts: int = 5, num_classes: int = 3, rng: Rng = None) -> "AssignResult":
         """The assignment of random boxes, for trying a sampler. `rng` is a generator or a seed."""
         rng = as_generator(rng)
         labels = torch.randint(num_classes, (num_gts,), generator=rng)

@@ -15,7 +15,7 @@ def to_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     """A tensor on `device`. The copy to a GPU goes through pinned memory, so the host does not wait for it."""
     tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
     if device.type == "cuda" and tensor.is_cpu:
-        return tensor.to(dtype=dtype).pin_memory().to(device, non_blocking=True)
+        return torch.empty_like(tensor, dtype=dtype, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
     return tensor.to(device, dtype)
 
 

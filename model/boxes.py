@@ -2,8 +2,11 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
+
+Rng = torch.Generator | np.random.Generator | np.random.RandomState | int | None
 
 MAX_LOG_GROWTH = math.log(1000 / 16)  # an untrained offset would otherwise overflow exp
 SHIFT_GAIN, GROWTH_GAIN = 10.0, 5.0  # the head's offsets are divided by (.1, .1, .2, .2)
@@ -82,11 +85,13 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     return torch.where(index >= 0, rows, 0)
 
 
-def random_boxes(n: int, scale: float = 100, rng: torch.Generator | int | None = None) -> Tensor:
+def random_boxes(n: int, scale: float = 100, rng: Rng = None) -> Tensor:
     """`n` boxes in a square of side `scale`, for trying things out. `rng` is a generator or a seed."""
     corners = torch.rand(n, 2, 2, generator=as_generator(rng)) * scale
     return corners.sort(1).values.flatten(1)
 
 
-def as_generator(rng: torch.Generator | int | None) -> torch.Generator | None:
+def as_generator(rng: Rng) -> torch.Generator | None:
+    if isinstance(rng, np.random.Generator | np.random.RandomState):
+        rng = int.from_bytes(rng.bytes(4))
     return torch.Generator().manual_seed(rng) if isinstance(rng, int) else rng

@@ -35,6 +35,19 @@ def network(seed=0, precision="fp32", **settings):
     return net
 
 
+def save_imagenet_weights(path, names=("classifier.0", "classifier.3")):
+    """A narrow stand-in for torchvision's file. Returns the two halves that it holds."""
+    from model import decom_vgg16
+
+    extractor, classifier = decom_vgg16(pretrained=False)
+    state = {f"features.{key}": value for key, value in extractor.state_dict().items()}
+    for name, layer in zip(names, classifier[::2], strict=True):
+        weight = layer.weight.detach()
+        state |= {f"{name}.weight": weight[..., None, None] if "logits" in name else weight, f"{name}.bias": layer.bias}
+    torch.save(state, path)
+    return extractor, classifier
+
+
 def trainer_without_sampling(net, **options):
     from model import AnchorTargetCreator, ProposalTargetCreator
     from trainer import FasterRCNNTrainer

@@ -91,12 +91,7 @@ def test_bad_files_say_what_they_are(path, tmp_path):
     "names", [("classifier.0", "classifier.3"), ("classifier.1", "classifier.4"), ("pre_logits.fc1", "pre_logits.fc2")]
 )
 def test_imagenet_weights_from_a_file(path, names):
-    extractor, classifier = model.decom_vgg16(pretrained=False)
-    state = {f"features.{key}": value for key, value in extractor.state_dict().items()}
-    for name, layer in zip(names, classifier[::2], strict=True):
-        weight = layer.weight.detach()
-        state |= {f"{name}.weight": weight[..., None, None] if "logits" in name else weight, f"{name}.bias": layer.bias}
-    torch.save(state, path)
+    extractor, classifier = tiny.save_imagenet_weights(path, names)
     net = FasterRCNNVGG16(pretrained=path)
     assert_close(net.extractor.state_dict(), extractor.state_dict())
     assert_close(net.head.classifier.state_dict(), classifier.state_dict())

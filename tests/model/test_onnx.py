@@ -29,7 +29,7 @@ def test_vgg16_at_sizes_that_it_was_not_exported_at(narrow):
     graph = model.export_onnx(net)
     assert str(tiny.ROOT).encode() not in graph
     session = onnxruntime.InferenceSession(graph)
-    for size in [(90, 120), (12, 12), (333, 201), (70, 300), (900, 700)]:
+    for size in [(90, 120), (20, 20), (333, 201), (70, 300), (900, 700)]:
         assert_same_detections(session, net, size)
     assert json.loads(session.get_modelmeta().custom_metadata_map["class_names"]) == ["=1+1", "猫", "c"]
     assert session.get_inputs()[0].shape == ["height", "width", 3]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -70,7 +71,7 @@ def test_ground_truths_are_added_in_front_of_no_candidates():
 )
 def test_quotas_hold_on_random_assignments(kind):
     for seed in range(40):
-        result = AssignResult.random(num_preds=seed * 7 % 90, num_gts=seed % 5, rng=seed)
+        result = AssignResult.random(num_preds=seed * 7 % 90, num_gts=seed % 5, rng=np.random.RandomState(seed))
         before, num, bound = result.gt_inds.clone(), 1 + seed, [-1, 0.5, 2][seed % 3]
         sample = draw(sampler(kind, num, 0.3, neg_pos_ub=bound), result)
         n_pos = min(int((before > 0).sum()), int(num * 0.3))
