@@ -20,6 +20,8 @@ def run(config: utils.Config) -> None:
         splits = data.open_splits(paths, net.class_names)
         say(f"scoring {path}", *splits.notes)
         dataset = splits.test if config.split is None else data.open_dataset(paths, config.split, net.class_names)
+        if not len(dataset):
+            raise data.DataError(f"{', '.join(paths)}: the split {dataset.split!r} has no images to score")
         evaluation = evaluate(net, dataset, config)
         if utils.rank() > 0:
             return
