@@ -103,7 +103,7 @@ class Detector:
 
     @property
     def class_names(self) -> Sequence[str]:
-        return self.net.class_names or [str(label) for label in range(self.net.n_class - 1)]
+        return self.net.label_names
 
     def __call__(self, source: Any, score_thresh: float | None = None) -> Any:
         """`Detections` for one image, a list for a list or a 4-D batch, and an iterator for a folder or an iterator."""

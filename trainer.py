@@ -173,7 +173,8 @@ class FasterRCNNTrainer(nn.Module):
 
     def load(self, path: str | os.PathLike[str], caffe_pretrain: bool | None = None) -> None:
         """Read weights into the model, and the optimiser's state where the file has it."""
-        checkpoint = model.read_checkpoint(path, caffe_pretrain=caffe_pretrain)
+        checkpoint = model.read_checkpoint(path, self.faster_rcnn.class_names, caffe_pretrain)
+        checkpoint.require_architecture(self.faster_rcnn)
         checkpoint.load_into(self.faster_rcnn)
         self.restore(checkpoint)
 

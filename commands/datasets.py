@@ -13,7 +13,7 @@ USUAL_PLACES = ("VOCdevkit/VOC2007", "VOC2007")
 VOC_PAGE = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/"
 MOST_UNREADABLE = 0.01
 NAMED_FILES = 20
-POOR_COVERAGE = 0.8
+POOR_COVERAGE = 0.7  # the paper's anchors cover 81% of VOC2007
 
 
 def data_paths(config: utils.Config) -> tuple[str, ...]:

@@ -39,9 +39,7 @@ class TrainingLoop:
     def run(self) -> None:
         if self.writes:
             self.folder.write_history(self.history)  # without what a killed run recorded after its last checkpoint
-            self.dashboard = utils.Dashboard(
-                self.config.env, self.config.port, self.net.class_names or (), self.history
-            )
+            self.dashboard = utils.Dashboard(self.config.env, self.config.port, self.net.label_names, self.history)
         try:
             with self.interrupts.handled():
                 validation = self.validate()
@@ -115,8 +113,9 @@ class TrainingLoop:
 
     def record(self, **values: Any) -> None:
         self.history.append({"step": self.step, "epoch": (self.step - 1) // len(self.batches) + 1, **values})
-        if self.dashboard:
+        if self.writes:
             self.folder.append_history(self.history[-1])
+        if self.dashboard:
             self.dashboard.log(self.history[-1])
 
     def show_pictures(self, index: int) -> None:
@@ -151,7 +150,7 @@ class TrainingLoop:
             return
         report, title = self.folder.path / "report.html", self.config.env
         if evaluation is None:
-            utils.write_report(report, title=title, class_names=self.net.class_names or (), history=self.history)
+            utils.write_report(report, title=title, class_names=self.net.label_names, history=self.history)
         else:
             print(utils.format_scores(evaluation.scores))
             evaluation.write_report(report, title, self.history)

@@ -74,6 +74,12 @@ class Checkpoint:
             vars(net.get_submodule(path)).update({name: values[name] for name in TUNABLE[path] if name in values})
         return net
 
+    def require_architecture(self, net: FasterRCNN) -> None:
+        """Weights fit a model with other anchors or another normalisation, and then give wrong boxes."""
+        for name, own in net.architecture.items():
+            if not np.array_equal(saved := self.settings.get(name, own), own):
+                raise CheckpointError(f"{self.source}: needs a model with {name}={saved}; FasterRCNN.load builds one")
+
     def load_into(self, net: nn.Module, state: dict[str, Tensor] | None = None, assign: bool = False) -> None:
         state, expected = state or self.model, net.state_dict()
         wrong = sorted(state.keys() ^ expected.keys()) or [k for k in state if state[k].shape != expected[k].shape]

@@ -43,14 +43,17 @@ def in_bands(
     return torch.cat(bands).unflatten(0, (n, -1)).permute(0, 3, 1, 2)
 
 
-def linear(x: Tensor, layer: nn.Linear) -> Tensor:
-    weight = layer.weight
-    if x.is_cpu and x.dim() == 2 and isinstance(weight, Tensor) and x.dtype == weight.dtype:
-        if torch.is_grad_enabled() and weight.requires_grad:
-            return RecyclingLinear.apply(x, weight, layer.bias, _spare_memory.setdefault(layer, []))
-        if not torch.is_grad_enabled() and suits_onednn(x):
-            return torch.ops.mkldnn._linear_pointwise(x, packed(layer, len(x)), layer.bias, "none", [], "")
-    return F.linear(x, weight, layer.bias)
+class Linear(nn.Linear):
+    """`nn.Linear`, for a weight so large that handling its memory takes time."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
+        if x.is_cpu and x.dim() == 2 and isinstance(weight, Tensor) and x.dtype == weight.dtype:
+            if torch.is_grad_enabled() and weight.requires_grad:
+                return RecyclingLinear.apply(x, weight, self.bias, _spare_memory.setdefault(self, []))
+            if not torch.is_grad_enabled() and suits_onednn(x):
+                return torch.ops.mkldnn._linear_pointwise(x, packed(self, len(x)), self.bias, "none", [], "")
+        return super().forward(x)
 
 
 def packed(layer: nn.Linear, rows: int) -> Tensor:

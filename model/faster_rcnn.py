@@ -50,9 +50,7 @@ class FasterRCNN(nn.Module):
     ):
         super().__init__()
         self.extractor, self.rpn, self.head = extractor, rpn, head
-        self.class_names = None if class_names is None else tuple(map(str, class_names))
-        if self.class_names is not None and len(self.class_names) != self.n_class - 1:
-            raise ValueError(f"{len(self.class_names)} class names were given for {self.n_class - 1} classes")
+        self.class_names = class_names
         self.preprocessor = preprocessor or Preprocessor()
         self.runtime = Runtime(precision)
         self.architecture: dict[str, Any] = {}  # a subclass's own arguments, for its checkpoints
@@ -62,6 +60,22 @@ class FasterRCNN(nn.Module):
     def n_class(self) -> int:
         """The number of classes, the background included."""
         return cast(int, self.head.n_class)
+
+    @property
+    def class_names(self) -> Sequence[str] | None:
+        """None where the classes have no names, or the head that they named has been replaced."""
+        return self._class_names if len(self._class_names) == self.n_class - 1 else None
+
+    @class_names.setter
+    def class_names(self, names: Sequence[str] | None) -> None:
+        if names is not None and len(names) != self.n_class - 1:
+            raise ValueError(f"{len(names)} class names were given for {self.n_class - 1} classes")
+        self._class_names = () if names is None else tuple(map(str, names))
+
+    @property
+    def label_names(self) -> Sequence[str]:
+        """What to show for each label: its class's name, or else its number."""
+        return self.class_names or tuple(map(str, range(self.n_class - 1)))
 
     @property
     def device(self) -> torch.device:

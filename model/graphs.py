@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import ops
+from . import backends
 
 MAX_SHAPES = 128  # bounds the memory held, however many image sizes come by
 Function = Callable[..., Sequence[Tensor]]
@@ -82,7 +82,7 @@ class Graphs:
 
 
 def can_record(x: Tensor) -> bool:
-    return x.is_cuda and ops.uses_kernels(x)  # torchvision's NMS waits for the host
+    return x.is_cuda and backends.uses_kernels(x)  # torchvision's NMS waits for the host
 
 
 def fingerprint(*objects: Any) -> Hashable:
@@ -93,7 +93,7 @@ def fingerprint(*objects: Any) -> Hashable:
     )
 
 
-UNSEEN = ("training", "runtime", "class_names")  # the recorded functions set the mode themselves
+UNSEEN = ("training", "runtime")  # the recorded functions set the mode themselves
 
 
 def plain(value: Any) -> Hashable:

@@ -69,8 +69,7 @@ def export_onnx(net: FasterRCNN, score_thresh: float | None = None, images: Sequ
         axis.dim_param = name
     for output in graph.graph.output:
         output.type.tensor_type.shape.dim[0].dim_param = "detections"
-    names = net.class_names or [str(label) for label in range(net.n_class - 1)]
-    onnx.helper.set_model_props(graph, {"class_names": json.dumps(names), "score_thresh": str(score_thresh)})
+    onnx.helper.set_model_props(graph, {"class_names": json.dumps(net.label_names), "score_thresh": str(score_thresh)})
     serialised = graph.SerializeToString()
     verify(serialised, net, score_thresh, images)
     return serialised

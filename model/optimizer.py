@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import ops
+from . import backends
 from .weights import Weight
 
 SGD: Any = {"momentum": 0.9, "dampening": 0.0, "nesterov": False, "is_first_step": False, "maximize": False}
@@ -61,7 +61,7 @@ class Optimizer:
             keys = [f"{name}/{moment}" for moment in (("mean", "square") if self.use_adam else ("momentum",))]
             for key in keys:
                 if key not in state or state[key].shape != parameter.shape:
-                    state[key] = torch.zeros_like(parameter.data)
+                    state[key] = torch.zeros_like(weight.master)
             self._slots.append((weight, name.endswith("bias"), [state[key] for key in keys]))
 
     def step(self, grads: Sequence[Tensor], loss: Tensor, scaled: bool = False) -> Tensor:
@@ -81,7 +81,7 @@ class Optimizer:
         guard = {"grad_scale": grad_scale, "found_inf": (~finite).float()}
         for (weight, is_bias, moments), grad in zip(self._slots, grads, strict=True):
             options = {"lr": state["rates"][int(is_bias)], "weight_decay": 0.0 if is_bias else self.weight_decay}
-            self._update(weight.parameter.data, grad, weight.working, moments, options | guard)
+            self._update(weight.master, grad, weight.working, moments, options | guard)
 
         if scaled:
             growth = torch.where(state["steps"] % STEPS_PER_DOUBLING == 0, 2.0, 1.0)
@@ -92,8 +92,8 @@ class Optimizer:
         as_kernel_expects = weight.is_contiguous() and (
             weight.dim() != 4 or working.is_contiguous(memory_format=torch.channels_last)
         )
-        if not self.use_adam and as_kernel_expects and ops.uses_kernels(weight):
-            ops.backend(weight).sgd_update(weight, grad, moments[0], working, momentum=SGD["momentum"], **options)
+        if not self.use_adam and as_kernel_expects and backends.uses_kernels(weight):
+            backends.backend(weight).sgd_update(weight, grad, moments[0], working, momentum=SGD["momentum"], **options)
             return
         tensors = torch.atleast_1d([weight, grad, working, *moments])
         rows = max(1, CPU_CHUNK // tensors[0][0].numel()) if weight.is_cpu else len(tensors[0])

@@ -1,5 +1,6 @@
 """How a model runs, as opposed to what it computes: device, precision, working weights and CUDA graphs."""
 
+import platform
 import re
 import threading
 from collections.abc import Hashable, Iterator
@@ -38,8 +39,8 @@ class Runtime:
         """Catch up with any change to the model, and return its settings, which a CUDA graph would bake in."""
         modules = list(net.modules())
         device = next(net.parameters()).device
-        if self.precision == "int8" and device.type != "cpu":
-            raise ValueError(f"precision int8 runs on the CPU, not on {device}")
+        if self.precision == "int8" and (device.type != "cpu" or platform.machine() not in ("x86_64", "AMD64")):
+            raise ValueError(f"precision int8 needs an x86-64 CPU, not {device} on {platform.machine()}")
         if self.weights.follow(modules, self.dtype(device), int8=self.precision == "int8"):
             self.graphs.clear()
         return fingerprint(*(module for module in modules if not type(module).__module__.startswith("torch")))

@@ -10,6 +10,14 @@ from torch import Tensor, nn
 
 from .int8 import Int8Weight, worth_quantising
 
+PLAIN_DATA: Any = Tensor.data
+
+
+class WatchedParameter(nn.Parameter):
+    """A write through a plain parameter's `.data` leaves no trace, and its working copy would go stale."""
+
+    data = property(Tensor.detach, PLAIN_DATA.__set__)
+
 
 @dataclass
 class Weight:
@@ -17,6 +25,11 @@ class Weight:
     working: Any  # a tensor, which shares the parameter's memory where nothing differs, or an Int8Weight
     owners: list[tuple[nn.Module, str]]
     version: int | None = None  # of the parameter, when it was last copied
+
+    def __post_init__(self) -> None:
+        self.master: Tensor = PLAIN_DATA.__get__(self.parameter)  # for the optimiser, which updates the copy too
+        if type(self.parameter) is nn.Parameter:
+            self.parameter.__class__ = WatchedParameter
 
 
 class WorkingWeights:
@@ -75,7 +88,7 @@ class WorkingWeights:
 
 def working_copy(entry: Weight, dtype: torch.dtype, int8: bool) -> Any:
     module, name = entry.owners[0]
-    value = entry.parameter.data
+    value = entry.master
     if int8 and name == "weight" and worth_quantising(module):
         return Int8Weight(value, module, dtype)
     if not isinstance(module, nn.Conv2d | nn.Linear):

@@ -10,7 +10,7 @@ from model.resnet_fpn import folded
 
 
 def use_kernels_on_meta(set_attribute, launch=lambda *arguments, **options: None):
-    set_attribute(model.ops, "uses_kernels", lambda x: x.is_meta)
+    set_attribute(model.backends, "uses_kernels", lambda x: x.is_meta)
     set_attribute(model.runtime.Runtime, "autocast", lambda runtime, device: nullcontext())  # meta has no autocast
     set_attribute(type(kernels.maps.max_pool_kernel), "run", launch)
     set_attribute(torch.nn.functional, "conv2d", conv2d_as_autocast_would)

@@ -62,6 +62,20 @@ def test_a_bare_file_is_refused_unless_its_normalisation_is_known(path):
     assert net.preprocessor.convention == "imagenet" and net.class_names == ("a", "b", "c")
 
 
+@pytest.mark.parametrize("setting", [{"caffe_pretrain": True}, {"anchor_scales": (3, 4, 5)}, {"class_names": "cba"}])
+def test_a_trainer_refuses_weights_that_would_mean_something_else(path, setting):
+    FasterRCNNTrainer(tiny.network(**{"class_names": "abc"} | setting)).save(path)
+    with pytest.raises(CheckpointError, match=r"needs a model with|names its classes"):
+        FasterRCNNTrainer(tiny.network(class_names="abc")).load(path)
+
+
+def test_a_model_with_a_new_head_saves_and_loads(path):
+    net = tiny.network(class_names="abc")
+    net.head = model.VGG16RoIHead(6, 7, 1 / 16, net.head.classifier)
+    FasterRCNNTrainer(net).save(path)
+    assert FasterRCNN.load(path).label_names == ("0", "1", "2", "3", "4")
+
+
 def test_bad_files_say_what_they_are(path, tmp_path):
     class Payload:
         def __reduce__(self):

@@ -47,7 +47,7 @@ def test_a_step_on_the_kernels_equals_one_on_torchvision(narrow, monkeypatch):
     trainers = [tiny.trainer_without_sampling(tiny.network().to(tiny.DEVICE)) for _ in range(2)]
     losses = []
     for trainer, on_kernels in zip(trainers, (False, True), strict=True):
-        monkeypatch.setattr(model.ops, "uses_kernels", lambda x, on_kernels=on_kernels: on_kernels)
+        monkeypatch.setattr(model.backends, "uses_kernels", lambda x, on_kernels=on_kernels: on_kernels)
         trainer.faster_rcnn.rpn.proposal_layer.n_train_post_nms = 10
         losses.append(trainer.train_step(*tiny.example(size=(64, 80)), 1.0, [[55, 70]]))
     assert_close(*losses)

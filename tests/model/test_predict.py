@@ -96,13 +96,17 @@ def test_working_weights_follow_every_change(precision):
     net.load_state_dict(other.state_dict())
     assert_close(net.predict([IMAGE]), other.predict([IMAGE]))
 
+    for changed in (net, other):
+        changed.head.classifier[0].weight.data[:5] = 0
+    assert_close(net.predict([IMAGE]), copy.deepcopy(other).predict([IMAGE]))
+
     net.head.score = torch.nn.Linear(32, 4)
     assert_close(net.predict([IMAGE]), copy.deepcopy(net).predict([IMAGE]))
 
     net(torch.randn(1, 3, 64, 64))[1].sum().backward()
     torch.optim.SGD(net.parameters(), lr=1e-3, fused=True).step()
     assert_close(net.predict([IMAGE]), pickle.loads(pickle.dumps(net)).predict([IMAGE]))
-    assert all(type(p) is torch.nn.Parameter and p.dtype == torch.float32 for p in net.parameters())
+    assert all(isinstance(p, torch.nn.Parameter) and p.dtype == torch.float32 for p in net.parameters())
 
 
 def test_threads_may_share_a_model():

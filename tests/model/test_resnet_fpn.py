@@ -50,6 +50,8 @@ def test_trains_and_reloads(tmp_path):
     trainer.save(tmp_path / "last.pt")
     again = model.FasterRCNN.load(tmp_path / "last.pt", "cpu")
     assert_close(again.predict([tiny.picture()]), net.predict([tiny.picture()]), atol=0, rtol=0)
+    again.runtime.precision = "int8"
+    assert again.predict([tiny.picture()])[2][0][0] == pytest.approx(net.predict([tiny.picture()])[2][0][0], abs=0.05)
     with pytest.raises(ValueError, match="holds a FasterRCNNResNet50FPN"):
         model.FasterRCNNVGG16.load(tmp_path / "last.pt")
 
