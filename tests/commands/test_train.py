@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import tiny
@@ -128,6 +129,17 @@ def test_check_and_training_suggest_anchors(cli, train, shapes):
     scales = ",".join(map(str, summary["anchors"]["suggested_scales"]))
     assert "cover 100%" in cli("check", f"--data={shapes}", "--min-size=48", f"--anchor-scales={scales}").out
     assert "try --anchor-scales=" in train("--anchor-scales=16").err
+
+
+def test_a_live_dashboard_gets_everything_and_changes_nothing(train, monkeypatch):
+    assert train("--env=unwatched", "--plot-every=4").err.count("No live plots") == 1
+    monkeypatch.setattr(utils, "Dashboard", mock.create_autospec(utils.Dashboard))
+    train("--env=watched", "--plot-every=4")
+    board = utils.Dashboard.return_value
+    assert [call.args[0] for call in board.log.call_args_list] == history("watched")
+    assert [matrix.shape for matrix in board.show_confusion.call_args.args] == [(2, 2), (4, 4)]
+    assert board.show_images.called and board.close.called
+    assert_close(saved("watched")["model"], saved("unwatched")["model"], atol=0, rtol=0)
 
 
 def test_sets_are_joined(train, shapes, tmp_path):
