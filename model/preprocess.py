@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .batch import to_device
+from .cpu_memory import LARGE
 
 # Per input channel, on the scale 0..255. Caffe's means look reversed for BGR, but its checkpoints were trained so.
 IMAGENET_MEAN, IMAGENET_STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -69,10 +70,13 @@ class Preprocessor:
         batch = torch.zeros(len(images), *canvas, 3, device=device).permute(0, 3, 1, 2)
         for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
             # The bytes travel at their original size: a tenth of the resized floats.
-            x = to_device(image.permute(1, 2, 0), device)[None].permute(0, 3, 1, 2).float()
+            x = to_device(image.permute(1, 2, 0), device)[None].permute(0, 3, 1, 2)
             shrinking = height < x.shape[2] or width < x.shape[3]
-            x = F.interpolate(x, (height, width), mode="bilinear", antialias=shrinking and self.antialias)
-            slot[:, :height, :width] = self.normalise(x[0])
+            antialias = shrinking and self.antialias
+            if not (antialias and x.is_cpu and x.numel() > LARGE):  # a CPU shrinks a large photograph faster as bytes
+                x = x.float()
+            x = F.interpolate(x, (height, width), mode="bilinear", antialias=antialias)
+            slot[:, :height, :width] = self.normalise(x[0].float())
         return batch
 
 

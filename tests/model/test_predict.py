@@ -129,3 +129,10 @@ def test_resizing_and_both_normalisations():
 def test_only_shrinking_is_antialiased():
     stripes = (torch.arange(300) % 3 == 0).byte().mul(255).expand(3, 300, 300)
     assert model.Preprocessor(100)([stripes])[0, 0, :, 1:-1].mean() == pytest.approx((85 - 123.675) / 58.395, abs=1e-3)
+
+
+def test_a_large_image_shrinks_as_bytes_to_within_a_grey_level(monkeypatch):
+    image = torch.from_numpy(tiny.picture(size=(500, 700)))
+    exact = model.Preprocessor(100)([image])
+    monkeypatch.setattr(model.preprocess, "LARGE", 0)
+    assert 0 < (model.Preprocessor(100)([image]) - exact).abs().max() < 1.1 / 57
