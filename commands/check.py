@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from . import data, utils
-from .console import say
-from .datasets import anchor_advice, anchor_fit, commas, data_paths, usable_images
-from .models import new_model
+from .shared.console import say
+from .shared.datasets import anchor_advice, anchor_fit, commas, data_paths, usable_images
+from .shared.models import new_model
 
 SHEET_IMAGES, SHEET_SIDE = 16, 480
 

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 from . import data, utils
-from .console import say
-from .datasets import data_paths
-from .models import device_of, find_checkpoint, load_model
-from .scoring import evaluate
+from .shared.console import say
+from .shared.datasets import data_paths
+from .shared.models import device_of, load_model
+from .shared.runs import find_checkpoint
+from .shared.scoring import evaluate
 
 
 def run(config: utils.Config) -> None:

@@ -7,8 +7,9 @@ import skimage.data
 import torch
 
 from . import model, utils
-from .console import say
-from .models import find_checkpoint, load_model
+from .shared.console import say
+from .shared.models import load_model
+from .shared.runs import find_checkpoint
 
 
 def run(config: utils.Config) -> None:

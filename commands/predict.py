@@ -7,9 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import data, detector, utils
-from .console import progress, say
-from .datasets import listing
-from .models import device_of, find_checkpoint, load_model
+from .shared.console import progress, say
+from .shared.datasets import listing
+from .shared.models import device_of, load_model
+from .shared.runs import find_checkpoint
 
 DRAWN_SUFFIX = ".boxes.jpg"  # so that a drawing never takes the place of a photograph
 

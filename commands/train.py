@@ -6,10 +6,10 @@ from dataclasses import replace
 import torch
 
 from . import data, model, trainer, utils
-from .console import say
-from .datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes, usable_images
-from .models import SETTINGS, device_of, fine_tuned_model, new_model
-from .training_loop import TrainingLoop
+from .shared.console import say
+from .shared.datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes, usable_images
+from .shared.models import SETTINGS, device_of, fine_tuned_model, new_model
+from .shared.training_loop import TrainingLoop
 
 FREE_ON_RESUME = {"env", "runs_dir", "resume", "data", "device", "precision", "num_workers", "plot_every", "port"}
 

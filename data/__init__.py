@@ -1,14 +1,14 @@
 """Files to samples to batches: VOC, COCO and YOLO folders, their validation, images and augmentation."""
 
-from .augment import Augmentation
-from .batching import Batch, Batches, decode_size
 from .dataset import Annotation, Dataset, Sample
 from .errors import DataError, ImageError
-from .folder import list_images
+from .formats.folder import list_images
 from .images import as_image, read_image, read_shrunk
 from .inspection import find_unreadable, inspect_splits
+from .loading.augment import Augmentation
+from .loading.batching import Batch, Batches, decode_size
+from .loading.prefetch import prefetch, windows
 from .names import class_key
-from .prefetch import prefetch, windows
 from .splits import Splits, open_dataset, open_splits
 from .synthetic import make_shapes
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from .dataset import Dataset, Table
 from .errors import DataError, Problems
-from .folder import stem
-from .formats import read_source
+from .formats.folder import stem
+from .formats.recognition import read_source
+from .formats.source import UNSPLIT, Findings
+from .formats.validation import check_classes, validate
 from .images import PathLike
 from .names import split_named
-from .source import UNSPLIT, Findings
-from .validation import check_classes, validate
 
 HELD_OUT_SHARE = 0.2
 

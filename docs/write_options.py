@@ -5,8 +5,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from utils.config import COMMANDS, OPTIONS, flag
-from utils.flags import shown_default
+from utils.options.config import COMMANDS, OPTIONS, flag
+from utils.options.flags import shown_default
 
 INTRODUCTION = """# Commands and options
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from utils.matching import ImageResult
+from utils.scoring.matching import ImageResult
 
 
 def image_result(found=(), truth=(), *, difficult=(), crowd=(), path="image.jpg"):

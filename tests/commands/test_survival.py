@@ -16,7 +16,7 @@ import torch
 from torch.testing import assert_close
 
 import utils
-from commands.training_loop import TrainingLoop
+from commands.shared.training_loop import TrainingLoop
 
 EPOCHS = ["--epoch=12", "--plot-every=3", "--scale-jitter=0.2", "--use-drop"]
 

@@ -1,0 +1,72 @@
+"""Opening the data that the options name, and judging whether it can be trained on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import data, model, utils
+
+USUAL_PLACES = ("VOCdevkit/VOC2007", "VOC2007")
+VOC_PAGE = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/"
+MOST_UNREADABLE = 0.01
+NAMED_FILES = 20
+POOR_COVERAGE = 0.7  # the paper's anchors cover 81% of VOC2007
+
+
+def data_paths(config: utils.Config) -> tuple[str, ...]:
+    paths = config.data or tuple(str(Path(place).absolute()) for place in USUAL_PLACES if Path(place).is_dir())[:1]
+    if not paths:
+        raise utils.UsageError(
+            f"no data: give --data=FOLDER. For VOC2007, get VOCtrainval_06-Nov-2007.tar and VOCtest_06-Nov-2007.tar "
+            f"from {VOC_PAGE} and unpack both here, which makes {USUAL_PLACES[0]}"
+        )
+    return paths
+
+
+def usable_images(dataset: data.Dataset) -> tuple[np.ndarray, list[str]]:
+    """The indices to train on, and a note for each image skipped. Raises where training would be pointless."""
+    unreadable = data.find_unreadable(dataset)
+    if len(unreadable) > max(1, MOST_UNREADABLE * len(dataset)) or len(unreadable) == len(dataset):
+        raise data.DataError(listing(f"{len(unreadable)} of {len(dataset)} training images are unreadable", unreadable))
+    if not dataset.class_names:
+        raise data.DataError(f"{dataset.paths[0].parent}: the annotations name no class, so there is nothing to learn")
+    return np.setdiff1d(np.arange(len(dataset)), list(unreadable)), [f"skipped: {why}" for why in unreadable.values()]
+
+
+def require_readable(dataset: data.Dataset) -> None:
+    if unreadable := data.find_unreadable(dataset):
+        problem = f"{dataset.split!r} is not scored, since leaving out its unreadable images would change the metric"
+        raise data.DataError(listing(problem, unreadable))
+
+
+def listing(problem: str, messages: dict[int, str]) -> str:
+    more = [f"and {len(messages) - NAMED_FILES} more"] * (len(messages) > NAMED_FILES)
+    return "\n  ".join([f"{problem}:", *list(messages.values())[:NAMED_FILES], *more])
+
+
+def resized_sizes(net: model.FasterRCNN, dataset: data.Dataset) -> np.ndarray:
+    return net.preprocessor.resized_sizes(torch.tensor(dataset.sizes)).numpy()
+
+
+def anchor_fit(net: model.FasterRCNN, dataset: data.Dataset) -> dict[str, Any]:
+    sides = []
+    for index, scale in enumerate(resized_sizes(net, dataset) / dataset.sizes):
+        found = dataset.annotation(index)
+        sides.append((found.bbox[:, 2:] - found.bbox[:, :2])[~found.difficult & ~found.crowd] * scale)
+    return model.anchor_fit(net.rpn, torch.tensor(np.concatenate(sides), dtype=torch.float32))
+
+
+def anchor_advice(fit: dict[str, Any]) -> list[str]:
+    if fit["coverage"] is None or fit["coverage"] >= POOR_COVERAGE:
+        return []
+    return [
+        f"the anchors cover only {fit['coverage']:.0%} of the boxes; "
+        f"try --anchor-scales={commas(fit['suggested_scales'])} --ratios={commas(fit['suggested_ratios'])}"
+    ]
+
+
+def commas(numbers: Sequence[float]) -> str:
+    return ",".join(f"{number:g}" for number in numbers)

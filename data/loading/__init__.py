@@ -1,0 +1,1 @@
+"""From a data set to a step's batches: order, augmentation and reading ahead."""

@@ -1,0 +1,1 @@
+"""VOC's and COCO's metrics, and the mistakes behind them."""
