@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..dataset import Dataset
+from ..dataset import Dataset, Objects
 from .augment import Augmentation
 from .prefetch import prefetch
 
-DECODE_MARGIN = 2  # a large JPEG is decoded at no less than this times the size needed, which hides the shortcut
+DECODE_MARGIN = 2  # a large image is shrunk to no less than this times the size needed, which hides the shortcut
 SHAPES_PER_DOUBLING = 8  # of the aspect ratio, when grouping images into batches
+
+
+Targets = tuple[np.ndarray, np.ndarray, np.ndarray]  # the boxes to learn, their labels, and the crowds' boxes
 
 
 class Example(NamedTuple):
@@ -69,22 +72,32 @@ class Batches:
         examples = prefetch(lambda index: self.example(index, epoch), indices, self.workers, 16 + 2 * self.batch_size)
         for step in plan:
             batch = list(islice(examples, len(step)))
-            yield Batch(
-                batch,
-                self.sizes[step].max(0).tolist(),
-                stack_padded([example.bbox for example in batch], 0),
-                stack_padded([example.label for example in batch], -1),
-                stack_padded([example.crowds for example in batch], 0),
-            )
+            targets = padded_targets([(example.bbox, example.label, example.crowds) for example in batch])
+            yield Batch(batch, self.sizes[step].max(0).tolist(), *targets)
 
     def example(self, index: int, epoch: int) -> Example:
         found, size = self.dataset.annotation(index), self.sizes[index]
         image = self.dataset.read(index, decode_size(size))
         rng = np.random.default_rng([self.seed, epoch, index, 2])
-        image, bbox, visible, new_size = self.augmentation(image, found.bbox * np.tile(size / found.size, 2), size, rng)
-        bbox, objects = bbox.astype(np.float32), visible & ~found.difficult & ~found.crowd
+        bbox = resized_boxes(found.bbox, found.size, size)
+        image, bbox, visible, new_size = self.augmentation(image, bbox, size, rng)
         scale = new_size.max() / max(found.size)
-        return Example(index, image, new_size.tolist(), scale, bbox[objects], found.label[objects], bbox[found.crowd])
+        return Example(index, image, new_size.tolist(), scale, *targets_of(found, bbox, visible))
+
+
+def resized_boxes(bbox: np.ndarray, size: Sequence[int], new_size: Sequence[int]) -> np.ndarray:
+    return bbox * np.tile(np.divide(new_size, size), 2)
+
+
+def targets_of(found: Objects, bbox: np.ndarray, visible: np.ndarray | bool = True) -> Targets:
+    """What an image teaches, with its objects moved to `bbox`. Difficult objects are left out."""
+    bbox, learnt = bbox.astype(np.float32), visible & ~found.difficult & ~found.crowd
+    return bbox[learnt], found.label[learnt], bbox[found.crowd]
+
+
+def padded_targets(targets: Sequence[Targets]) -> Targets:
+    bboxes, labels, crowds = zip(*targets, strict=True)
+    return stack_padded(bboxes, 0), stack_padded(labels, -1), stack_padded(crowds, 0)
 
 
 def decode_size(resized: Sequence[int] | np.ndarray) -> tuple[int, int]:
