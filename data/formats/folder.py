@@ -11,6 +11,7 @@ from ..names import split_named
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
+    | {".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx"}
 )
 _KINDS = dict.fromkeys(IMAGE_SUFFIXES, "image") | {".yml": ".yaml", ".labels": ".names"}
 _VOC_MASKS = ("SegmentationClass", "SegmentationObject")

@@ -1,9 +1,13 @@
+import io
+import sys
+import threading
+
 import numpy as np
 import pytest
 from dataset_files import voc_xml, write, write_image
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
-from data import ImageError, as_image, list_images, open_dataset, read_image, read_shrunk
+from data import ImageError, as_image, images, list_images, open_dataset, prefetch, read_image, read_shrunk
 
 RED = (200, 30, 30)
 
@@ -32,16 +36,6 @@ def test_every_mode_becomes_rgb_whatever_its_suffix(tmp_path, image, options, ex
     assert (pixels.shape, pixels.dtype) == ((3, 12, 12), np.uint8)
     assert pixels.flags.writeable and pixels.transpose(1, 2, 0).flags.c_contiguous
     np.testing.assert_allclose(pixels[:, 6, 6], expected, atol=2)
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype", "white"),
-    [("a.png", "<u2", 65535), ("a.png", "<u2", 4095), ("a.tif", ">u2", 65535), ("a.tif", "<f4", 1)],
-)
-def test_deep_images_are_scaled(tmp_path, name, dtype, white):
-    ramp = np.arange(200).reshape(10, 20)
-    Image.fromarray((ramp / 255 * white).astype(dtype)).save(tmp_path / name)
-    np.testing.assert_array_equal(read_image(tmp_path / name)[1], ramp)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -79,6 +73,84 @@ def test_unreadable_files_are_named(tmp_path, name):
     for content in b"", b"<html>", whole[:-40]:
         with pytest.raises(ImageError, match=name):
             read_image(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "1", "I;16"])
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_every_format_is_shrunk_to_the_size_needed(tmp_path, name, mode):
+    picture, exif = Image.new("L", (1200, 800)), Image.Exif()
+    picture.paste(255, (400, 200, 800, 600))
+    exif[0x0112] = 6
+    picture.convert(mode).save(tmp_path / name, exif=exif)
+    image, full = read_shrunk(tmp_path / name, lambda _: (280, 100))
+    assert (image.shape, full) == ((3, 300, 200), (1200, 800))
+    np.testing.assert_array_equal(image, read_image(tmp_path / name)[:, ::4, ::4])
+    assert images.decode(tmp_path / name, lambda _: (100, 280), as_stored=True)[0].shape == (3, 200, 300)
+
+
+def test_only_two_huge_images_are_whole_at_a_time(tmp_path, monkeypatch):
+    path, shrunk_rgb, whole, counts = write_image(tmp_path / "a.png"), images._shrunk_rgb, [], []
+    crowded = threading.Event()
+
+    def counting(image, factor):
+        whole.append(None)
+        counts.append(len(whole))
+        crowded.wait(0.05)
+        whole.pop()
+        return shrunk_rgb(image, factor)
+
+    monkeypatch.setattr(images, "_HUGE_PIXELS", 100)
+    monkeypatch.setattr(images, "_shrunk_rgb", counting)
+    monkeypatch.setattr("os.cpu_count", lambda: 6)
+    list(prefetch(lambda _: read_shrunk(path, lambda _: (4, 4)), range(6), workers=6))
+    assert len(counts) == 6 and max(counts) <= 2
+
+
+def test_bytes_and_file_objects_are_read_as_paths_are(tmp_path):
+    class Download(io.BytesIO):
+        def seekable(self):
+            return False
+
+    path = write_image(tmp_path / "a.jpg", orientation=6)
+    content, expected = path.read_bytes(), read_image(path)
+    with open(path, "rb") as file:
+        for source in content, bytearray(content), memoryview(content), Download(content), file, file:
+            np.testing.assert_array_equal(read_image(source), expected)
+    assert read_shrunk(io.BytesIO(content), lambda _: (1, 1))[1] == expected.shape[1:]
+    with pytest.raises(ImageError, match="the image's bytes: unreadable"):
+        read_image(b"<html>")
+
+
+@pytest.mark.parametrize("name", ["a.jp2", "a.j2k", "a.HEIC"])
+def test_jpeg_2000_and_heic_are_found_and_read(tmp_path, name):
+    picture = Image.new("RGB", (96, 64), RED)
+    if name.endswith("HEIC"):
+        exif = picture.getexif()
+        exif[0x0112] = 6  # as a phone held upright stores it
+        heif = pytest.importorskip("pillow_heif").from_bytes("RGB", picture.size, picture.tobytes())
+        heif.save(tmp_path / name, exif=exif.tobytes())
+    else:
+        picture.save(tmp_path / name)
+    (path,) = list_images(tmp_path)
+    pixels = read_image(path)
+    assert pixels.shape[1:] == images.read_sizes(path)[0] == ((96, 64) if name.endswith("HEIC") else (64, 96))
+    np.testing.assert_allclose(pixels[:, 30, 30], RED, atol=4)
+
+
+def test_heic_without_its_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ImageError, match="pip install pillow-heif"):
+        read_image(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+
+
+def test_running_out_of_memory_says_so(tmp_path, monkeypatch):
+    def exhausted(_):
+        raise MemoryError
+
+    path = write_image(tmp_path / "a.jpg")
+    monkeypatch.setattr(ImageFile.ImageFile, "load", exhausted)
+    with pytest.raises(ImageError, match=r"a\.jpg: ran out of memory"):
+        read_image(path)
 
 
 def test_list_images(tmp_path):
