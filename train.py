@@ -1,5 +1,6 @@
 """The command line: `python train.py COMMAND --option=value`. See `python train.py --help`."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,8 @@ def main(words: Sequence[str] | None = None) -> int:
     # Read as torch loads: large tensors get huge pages, where faulting them in small ones takes a tenth of a CPU step.
     if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack the letters of a class name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, config = utils.parse(words)
         import_module(f"{__package__ or ''}.commands.{command}".lstrip(".")).run(config)
@@ -29,9 +32,7 @@ def main(words: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, FloatingPointError) as error:
         if os.environ.get("FRCNN_TRACEBACK"):
             raise
-        names_file = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and names_file else str(error)
-        print("error:", "\n".join(map(utils.printable, message.split("\n"))), file=sys.stderr)
+        print("error:", "\n".join(map(utils.printable, utils.error_text(error).split("\n"))), file=sys.stderr)
         return 2 if isinstance(error, utils.UsageError) else 1
     return 0
 

@@ -19,7 +19,8 @@ sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
 from scored_images import random_results, training_history  # noqa: E402
 
 from utils.scoring.coco_metrics import coco_datasets, score_coco  # noqa: E402
-from utils.scoring.metrics import ImageResult, score_voc  # noqa: E402
+from utils.scoring.matching import ImageResult  # noqa: E402
+from utils.scoring.metrics import score_voc  # noqa: E402
 from utils.show.drawing import vis_bbox  # noqa: E402
 from utils.show.report import write_report  # noqa: E402
 

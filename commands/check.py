@@ -1,36 +1,35 @@
 """`check`: what a data set holds, what is wrong with it, and whether the anchors suit it."""
 
 import json
+import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from . import data, utils
 from .shared.console import say
-from .shared.datasets import anchor_advice, anchor_fit, commas, data_paths, usable_images
+from .shared.contact_sheet import sheet_path, write_sheet
+from .shared.datasets import anchor_advice, anchor_fit, commas, data_paths, readable_indices, require_trainable
 from .shared.models import new_model
-
-SHEET_IMAGES, SHEET_SIDE = 16, 480
 
 
 def run(config: utils.Config) -> None:
-    splits = data.open_splits(data_paths(config), config.classes)
-    indices, skipped = usable_images(splits.train)
+    paths = data_paths(config)
+    splits = data.open_splits(paths, config.classes)
+    sheet = sheet_path(config.out, paths, splits)
+    unreadable = data.find_unreadable(splits.train)
+    faults = [f"skipped: {why}" for why in unreadable.values()]
     scored = {dataset.split: dataset for dataset in (splits.val, splits.test) if dataset is not None}
-    skipped += [
-        f"{name!r} cannot be scored: {why}" for name in scored for why in data.find_unreadable(scored[name]).values()
-    ]
+    for name, dataset in scored.items():
+        faults += [f"{name!r} cannot be scored: {why}" for why in data.find_unreadable(dataset).values()]
     with torch.device("meta"):  # the anchors and the resizing are all that is needed
-        net = new_model(replace(config, pretrained=False), splits.class_names)
+        net = new_model(replace(config, pretrained=False), splits.class_names or ["object"])
 
-    sheet = Path(config.out or "contact_sheet.jpg")
-    sheet = sheet if sheet.suffix.lower() in (".jpg", ".jpeg", ".png") else sheet / "contact_sheet.jpg"
-    summary = data.inspect_splits(splits) | {"unreadable": skipped, "anchors": anchor_fit(net, splits.train)}
+    summary = data.inspect_splits(splits) | {"unreadable": faults, "anchors": anchor_fit(net, splits.train)}
     print(json.dumps(summary | {"contact_sheet": str(sheet)}) if config.json else describe(summary))
-    write_contact_sheet(splits.train, indices, sheet)
+    require_trainable(splits.train, unreadable)  # only now, so that the report is whole
+    write_sheet(sheet, paths, splits.train, readable_indices(splits.train, unreadable))
     say(f"contact sheet: {sheet}")
 
 
@@ -43,25 +42,18 @@ def describe(summary: dict[str, Any]) -> str:
     rows += [(name, *(f"{c['classes'][name]:,}" for c in counts)) for name in summary["classes"]]
     validation = f", validates on {summary['val']!r}" if summary["val"] else ""
     lines = [f"training uses {summary['train']!r}{validation} and scores {summary['test']!r}"]
-    lines += [*summary["notes"], *summary["unreadable"]]
+    lines += summary["notes"]
+    lines += data.abridge([utils.printable(fault) for fault in summary["unreadable"]], "\n").splitlines()
     for shared in summary["shared"]:
-        files = [*shared["same_file"], *(" = ".join(pair) for pair in shared["same_bytes"])]
-        lines.append(f"{len(files)} images are in both {' and '.join(shared['splits'])}: {', '.join(files[:20])}")
+        files = [*map(os.path.basename, shared["same_file"])]
+        files += [" = ".join(map(os.path.basename, pair)) for pair in shared["same_bytes"]]
+        lines.append(
+            f"{' and '.join(shared['splits'])} share {utils.counted(len(files), 'image')}: {data.abridge(files)}"
+        )
     if (fit := summary["anchors"])["coverage"] is not None:
         lines.append("box sides after resizing: 5% are under {}, half under {}, 95% under {}".format(*fit["box_sides"]))
         lines.append(f"anchor sides: {commas(fit['anchor_sides'])}")
         lines += anchor_advice(fit) or [f"the anchors cover {fit['coverage']:.0%} of the boxes"]
-    title = f"{summary['format']}: {summary['images']:,} images, {len(summary['classes'])} classes"
+    sizes = utils.counted(summary["images"], "image"), utils.counted(len(summary["classes"]), "class")
+    title = f"{summary['format']}: {', '.join(sizes)}"
     return "\n\n".join([title, utils.format_table(rows), "\n".join(map(utils.printable, lines))])
-
-
-def write_contact_sheet(dataset: data.Dataset, indices: np.ndarray, path: Path) -> None:
-    chosen = np.unique(indices[np.linspace(0, len(indices) - 1, SHEET_IMAGES).astype(int)]).tolist()
-    pictures = []
-    for index in chosen:
-        found, image = dataset.annotation(index), dataset.read(index, (SHEET_SIDE, SHEET_SIDE))
-        bbox = found.bbox * np.tile(np.divide(image.shape[1:], found.size), 2)
-        pictures.append(utils.vis_bbox(image, bbox, found.label, label_names=dataset.class_names))
-    with utils.atomic_write(path) as file:
-        sheet = utils.contact_sheet(pictures, [dataset.annotation(index).path.name for index in chosen])
-        sheet.save(file, "PNG" if path.suffix.lower() == ".png" else "JPEG", quality=90)

@@ -1,6 +1,5 @@
 """`demo`: make a small data set, train on it, score it, and draw what was found."""
 
-import itertools
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,12 +17,16 @@ SETTINGS = {
 
 def run(config: utils.Config) -> None:
     given = {name: getattr(config, name) for name in config.given}
-    names = itertools.chain(["demo"], (f"demo-{number}" for number in itertools.count(2)))
-    given.setdefault("env", next(name for name in names if not Path(config.runs_dir, name).exists()))
-    shapes = Path(config.runs_dir, "demo-data").absolute()
+    env = given.setdefault("env", unused_name(config.runs_dir, "demo"))
+    shapes = Path(config.runs_dir, unused_name(config.runs_dir, f"{env}-data")).absolute()
     config = utils.Config.of(**SETTINGS | given, data=(str(shapes),))
 
+    utils.RunFolder.named(config).require_new()
     data.make_shapes(shapes)
     train.run(config)
     images = tuple(map(str, data.open_dataset(shapes, "test").paths))
     predict.run(replace(config, inputs=images, out=str(utils.RunFolder.named(config).path / "predictions")))
+
+
+def unused_name(folder: str, usual: str) -> str:
+    return next(name for name in utils.numbered(usual) if not Path(folder, name).exists())

@@ -28,6 +28,8 @@ def run(config: utils.Config) -> None:
         writes = utils.rank() == 0
         if config.resume and writes:  # before the checkpoint is read, or another writer could replace it meanwhile
             stack.enter_context(folder.locked())
+        if config.resume:
+            folder.require_resumable()
         loop = prepare(config, folder, device)
         utils.any_process(False)  # every process has looked at the folder before the first one writes to it
         if writes:
@@ -46,7 +48,8 @@ def resumed_config(typed: utils.Config, folder: utils.RunFolder) -> utils.Config
                 f"{utils.flag(name)} cannot change on --resume, and the run has {getattr(saved, name)}; "
                 f"to go on with other options, start a new --env with --load-path={folder.last}"
             )
-    return replace(saved, **{name: getattr(typed, name) for name in typed.given & FREE_ON_RESUME})
+    given = typed.given & FREE_ON_RESUME
+    return replace(saved, **{name: getattr(typed, name) for name in given}, given=given)
 
 
 def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device) -> TrainingLoop:
@@ -94,8 +97,8 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
     precision = str(net.runtime.dtype(device)).removeprefix("torch.")
     say(
         *anchor_advice(anchor_fit(net, splits.train)),
-        f"training {net.backbone} on {len(indices):,} images of {splits.train.split!r} "
-        f"with {len(splits.class_names)} classes, on {device} in {precision}, into {folder.path}",
+        f"training {net.backbone} on {utils.counted(len(indices), 'image')} of {splits.train.split!r} "
+        f"with {utils.counted(len(splits.class_names), 'class')}, on {device} in {precision}, into {folder.path}",
     )
     return loop
 

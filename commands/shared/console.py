@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from tqdm import tqdm
@@ -9,12 +10,40 @@ from tqdm import tqdm
 from .. import utils
 
 
+class Messages:
+    """Standard error, except that a closed terminal or pipe does not end a run before it has saved."""
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+
+MESSAGES: Any = Messages()
+
+
 def say(*lines: str) -> None:
     if utils.rank() == 0:
         for line in lines:
-            tqdm.write(utils.printable(line), sys.stderr)
+            tqdm.write(utils.printable(line), MESSAGES)
 
 
 def progress(items: Iterable[Any], title: str, total: int, initial: int = 0) -> Any:
     interval = 0.2 if sys.stderr.isatty() else 30  # a log file would get every redraw
-    return tqdm(items, title, total, initial=initial, mininterval=interval, maxinterval=60, disable=utils.rank() > 0)
+    return tqdm(
+        items,
+        title,
+        total,
+        file=MESSAGES,
+        dynamic_ncols=True,
+        initial=initial,
+        disable=utils.rank() > 0,
+        mininterval=interval,
+        maxinterval=60,
+    )

@@ -12,7 +12,6 @@ from .. import data, model, utils
 USUAL_PLACES = ("VOCdevkit/VOC2007", "VOC2007")
 VOC_PAGE = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/"
 MOST_UNREADABLE = 0.01
-NAMED_FILES = 20
 POOR_COVERAGE = 0.7  # the paper's anchors cover 81% of VOC2007
 
 
@@ -27,24 +26,37 @@ def data_paths(config: utils.Config) -> tuple[str, ...]:
 
 
 def usable_images(dataset: data.Dataset) -> tuple[np.ndarray, list[str]]:
-    """The indices to train on, and a note for each image skipped. Raises where training would be pointless."""
+    """The indices to train on, and a note on those skipped. Raises where training would be pointless."""
     unreadable = data.find_unreadable(dataset)
+    require_trainable(dataset, unreadable)
+    notes = []
+    if unreadable:
+        first, *others = unreadable
+        also = f"; also {data.abridge([dataset.paths[index].name for index in others])}" if others else ""
+        notes.append(f"skipped {utils.counted(len(unreadable), 'image')}: {unreadable[first]}{also}")
+    return readable_indices(dataset, unreadable), notes
+
+
+def readable_indices(dataset: data.Dataset, unreadable: dict[int, str]) -> np.ndarray:
+    return np.setdiff1d(np.arange(len(dataset)), list(unreadable))
+
+
+def require_trainable(dataset: data.Dataset, unreadable: dict[int, str]) -> None:
     if len(unreadable) > max(1, MOST_UNREADABLE * len(dataset)) or len(unreadable) == len(dataset):
-        raise data.DataError(listing(f"{len(unreadable)} of {len(dataset)} training images are unreadable", unreadable))
+        problem = f"could not read {len(unreadable):,} of {utils.counted(len(dataset), 'training image')}"
+        raise unreadable_error(problem, unreadable)
     if not dataset.class_names:
         raise data.DataError(f"{dataset.paths[0].parent}: the annotations name no class, so there is nothing to learn")
-    return np.setdiff1d(np.arange(len(dataset)), list(unreadable)), [f"skipped: {why}" for why in unreadable.values()]
 
 
 def require_readable(dataset: data.Dataset) -> None:
     if unreadable := data.find_unreadable(dataset):
         problem = f"{dataset.split!r} is not scored, since leaving out its unreadable images would change the metric"
-        raise data.DataError(listing(problem, unreadable))
+        raise unreadable_error(problem, unreadable)
 
 
-def listing(problem: str, messages: dict[int, str]) -> str:
-    more = [f"and {len(messages) - NAMED_FILES} more"] * (len(messages) > NAMED_FILES)
-    return "\n  ".join([f"{problem}:", *list(messages.values())[:NAMED_FILES], *more])
+def unreadable_error(problem: str, unreadable: dict[int, str]) -> data.DataError:
+    return data.DataError(f"{problem}:\n  " + data.abridge(list(unreadable.values()), "\n  "))
 
 
 def resized_sizes(net: model.FasterRCNN, dataset: data.Dataset) -> np.ndarray:

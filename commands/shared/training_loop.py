@@ -2,6 +2,7 @@
 
 import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,39 +40,59 @@ class TrainingLoop:
     def run(self) -> None:
         if self.writes:
             self.folder.write_history(self.history)  # without what a killed run recorded after its last checkpoint
-            self.dashboard = utils.Dashboard(self.config.env, self.config.port, self.net.label_names, self.history)
-        try:
-            with self.interrupts.handled():
+            expected = "port" in self.config.given
+            self.dashboard = utils.Dashboard(
+                self.config.env, self.config.port, self.net.label_names, self.history, expected
+            )
+        with self.interrupts.handled():
+            try:
                 validation = self.validate()
                 while self.step < self.config.epoch * len(self.batches):
                     with self.interrupts.held():
                         self.train_epoch()
-                        self.save_last()
                     validation = self.validate()
                 self.finish(validation if self.test is self.val else self.score(self.test))
-        except utils.Stopped:
-            self.saver.wait()
-            say(f"stopped; train --env={self.config.env} --resume goes on from step {self.saved_step}")
-            raise
-        finally:
-            if self.dashboard:
-                self.dashboard.close()
-            self.saver.wait()
+            except (utils.Stopped, data.DataError):
+                self.saver.wait()
+                say(f"stopped; train --env={self.config.env} --resume goes on from step {self.saved_step}")
+                raise
+            finally:
+                if self.dashboard:
+                    self.dashboard.close()
+                self.saver.wait()
 
     def train_epoch(self) -> None:
-        """Train to the end of the epoch, or until a signal has come."""
+        """Train to the end of the epoch, or until a signal comes or an image fails, and then save."""
         steps = len(self.batches)
         epoch, first = divmod(self.step, steps)
-        bar = progress(self.batches.epoch(epoch, first), f"epoch {epoch + 1}/{self.config.epoch}", steps, first)
-        for batch in bar:
-            self.train_step(batch)
-            if self.step % self.config.plot_every == 0 or self.step % steps == 0:
-                bar.set_postfix_str(f"loss {self.record_losses():.3f}", refresh=False)
-                self.show_pictures(batch.examples[0].index_in_dataset)
+        batches = self.until_stopped(self.batches.epoch(epoch, first))
+        try:
+            with progress(batches, f"epoch {epoch + 1}/{self.config.epoch}", steps, first) as bar:
+                for batch in bar:
+                    self.train_step(batch)
+                    if self.step % self.config.plot_every == 0 or self.step % steps == 0:
+                        bar.set_postfix_str(f"loss {self.record_losses():.3f}", refresh=False)
+                        self.show_pictures(batch.examples[0].index_in_dataset)
+        except data.DataError:
+            self.save_last()
+            self.saver.wait()  # while signals are held: torchrun sends one as soon as any process has ended
+            raise
+        self.save_last()
+
+    def until_stopped(self, batches: Iterator[data.Batch]) -> Iterator[data.Batch]:
+        """The batches, up to where any process gets a signal or cannot read one. All stop at the same step."""
+        while True:
+            try:
+                batch = next(batches, None)
+            except data.DataError:
+                utils.any_process(True)
+                raise
             if utils.any_process(bool(self.interrupts.received)):
                 self.interrupts.received = self.interrupts.received or signal.SIGTERM
-                break
-        bar.close()
+                return
+            if batch is None:
+                return
+            yield batch
 
     def train_step(self, batch: data.Batch) -> None:
         net = self.net
@@ -90,7 +111,9 @@ class TrainingLoop:
         taken, skipped = self.learner.meters.steps.tolist()
         if skipped:
             self.require_progress()
-            say(f"{skipped} of the {taken + skipped} steps before step {self.step} were not finite, and were skipped")
+            say(
+                f"skipped {utils.counted(skipped, 'step')} before step {self.step}: the loss or gradient was not finite"
+            )
         losses = self.learner.get_meter_data()
         if taken:
             self.record(seconds=round(time.monotonic() - self.started, 2), lr=self.learner.optimizer.lr, **losses)
@@ -107,8 +130,8 @@ class TrainingLoop:
             indices = dict.fromkeys(i for step in failed for i in self.batches.plan(step // steps)[step % steps])
             names = ", ".join(str(self.batches.dataset.paths[i]) for i in list(indices)[:MOST_SKIPPED_IN_A_ROW])
             raise FloatingPointError(
-                f"the loss or its gradient has not been finite for {in_a_row} steps, so the weights were kept; "
-                f"try a lower --lr. It began with these images: {names}"
+                f"the loss or its gradient has not been finite for {utils.counted(in_a_row, 'step')}, "
+                f"so the weights were kept; try a lower --lr. It began with these images: {names}"
             )
 
     def record(self, **values: Any) -> None:
@@ -121,7 +144,10 @@ class TrainingLoop:
     def show_pictures(self, index: int) -> None:
         if self.dashboard and self.dashboard.live and time.monotonic() >= self.pictured:
             self.pictured = time.monotonic() + SECONDS_BETWEEN_PICTURES
-            sample, names = self.batches.dataset[index], self.net.class_names
+            try:
+                sample, names = self.batches.dataset[index], self.net.class_names
+            except data.ImageError:  # the loader will meet it too, at a point where every process can stop
+                return
             (bbox,), (label,), (score,) = self.net.predict([sample.image], visualize=True)
             truth = utils.vis_bbox(sample.image, sample.bbox, sample.label, label_names=names)
             self.dashboard.show_images(truth, utils.vis_bbox(sample.image, bbox, label, score, names))
@@ -148,7 +174,7 @@ class TrainingLoop:
     def finish(self, evaluation: Evaluation | None) -> None:
         if not self.writes:
             return
-        report, title = self.folder.path / "report.html", self.config.env
+        report, title = self.folder.report, self.config.env
         if evaluation is None:
             utils.write_report(report, title=title, class_names=self.net.label_names, history=self.history)
         else:
@@ -158,12 +184,14 @@ class TrainingLoop:
         say(f"weights: {self.folder.last}", f"report: {report}")
 
     def save_last(self) -> None:
-        if self.writes:
+        if self.writes and self.step > self.saved_step:
             complete = self.step == self.config.epoch * len(self.batches)
             seconds = time.monotonic() - self.started
             state = {"step": self.step, "seconds": seconds, "history": self.history, "epoch_shape": self.epoch_shape}
             content = self.learner.checkpoint(save_optimizer=not complete) | {"run": state}
             self.saver.save(content, self.folder.last, self.net.device)
+            if not self.saved_step:  # so that a later record proves to --resume that there was a checkpoint
+                self.saver.wait()
         self.saved_step = self.step
 
     def restore(self, checkpoint: model.Checkpoint) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
@@ -11,7 +11,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead: int = 32) -> Iterator[U]:
+def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead: int = 32) -> Generator[U, None, None]:
     """`map`, in order, with at most `ahead` results held. With no workers, it is plain `map`."""
     if not workers:
         yield from map(function, items)

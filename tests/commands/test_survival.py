@@ -1,9 +1,10 @@
 """Runs that are killed, interrupted, short of disk, or spread over processes."""
 
+import io
 import json
 import os
 import random
-import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -68,9 +69,12 @@ def test_ten_kills_lose_nothing(cli, train, shapes):
 
 
 @pytest.mark.parametrize(
-    ("number", "options"), [(signal.SIGINT, []), (signal.SIGTERM, ["--use-adam", "--batch-size=2"])]
+    ("name", "options"), [("SIGINT", []), ("SIGTERM", ["--use-adam", "--batch-size=2"]), ("SIGHUP", [])]
 )
-def test_a_signal_saves_first(cli, train, monkeypatch, number, options):
+def test_a_signal_saves_first(cli, train, monkeypatch, name, options):
+    number = getattr(signal, name, None) or pytest.skip(f"this system has no {name}")
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip(f"the tests were started with {name} ignored")
     train("--env=unbroken", *EPOCHS, "--epoch=2", *options)
     train_step = TrainingLoop.train_step
 
@@ -85,7 +89,71 @@ def test_a_signal_saves_first(cli, train, monkeypatch, number, options):
     assert_same_run("stopped", "unbroken")
 
 
+@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="needs SIGHUP")
+def test_nohup_is_honoured():
+    previous, interrupts = signal.signal(signal.SIGHUP, signal.SIG_IGN), utils.Interrupts()
+    try:
+        with interrupts.handled():
+            signal.raise_signal(signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+    assert not interrupts.received
+
+
+def test_a_closed_pipe_does_not_end_the_run(train, monkeypatch):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr(sys, "stderr", Closed())
+    monkeypatch.setattr(utils.Dashboard, "_post", lambda *_: None)
+    assert "mean (mAP)" in train("--env=a").out
+
+
+def test_data_that_vanishes_costs_no_step(cli, train, shapes, monkeypatch):
+    options, train_step = ["--epoch=2", "--num-workers=0"], TrainingLoop.train_step
+    train("--env=unbroken", *options)
+
+    def unmounting_step(loop, batch):
+        if loop.step == 10:
+            os.rename("drive", "gone")
+        train_step(loop, batch)
+
+    monkeypatch.setattr(TrainingLoop, "train_step", unmounting_step)
+    error = train("--env=cut", *options, data=shutil.copytree(shapes, "drive"), status=1).err
+    assert "from step 11" in error and ".jpg" in error
+    os.rename("gone", "drive")
+    cli("train", "--env=cut", "--resume")
+    assert_same_run("cut", "unbroken")
+
+
+@pytest.mark.parametrize("also_gone", [[], ["report.html"]])
+def test_resume_without_its_checkpoint_is_refused(cli, train, also_gone):
+    train("--env=a")
+    for name in "last.pt", *also_gone:
+        os.rename(f"runs/a/{name}", name)
+    before = {file: file.read_bytes() for file in Path("runs/a").glob("[!.]*")}
+    assert "last.pt is missing" in cli("train", "--env=a", "--resume", status=2).err
+    assert {file: file.read_bytes() for file in Path("runs/a").glob("[!.]*")} == before
+
+
+def test_an_unfinished_run_is_named_as_such(cli, train, shapes, monkeypatch):
+    predict, train_step = ["predict", shapes / "JPEGImages/test-000.jpg"], TrainingLoop.train_step
+    train("--env=whole")
+    error = cli(*predict).err
+    assert str(Path("runs/whole/last.pt")) in error and "unfinished" not in error
+    monkeypatch.setattr(
+        TrainingLoop, "train_step", lambda *args: (train_step(*args), signal.raise_signal(signal.SIGINT))
+    )
+    train("--env=stopped", status=130)
+    error = cli(*predict).err
+    assert str(Path("runs/stopped/last.pt")) in error and "unfinished, at step 1" in error
+    assert "different detectors" in cli(*predict, "--env=whole", "--load-path=runs/stopped/last.pt", status=2).err
+    cli(*predict, "--env=whole", "--load-path=runs/whole/last.pt")
+
+
 def test_a_full_disk_keeps_the_last_checkpoint(cli, train, monkeypatch):
+    resource = pytest.importorskip("resource")
     train("--env=unbroken", "--epoch=3")
     limits, train_step = resource.getrlimit(resource.RLIMIT_FSIZE), TrainingLoop.train_step
 
@@ -107,6 +175,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(cli, train, monkeypatch):
     assert_same_run("full", "unbroken")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="keeps gloo on the loopback interface by its Linux name")
 def test_two_processes_equal_one_at_twice_the_batch(cli, train, shapes):
     def two_processes(*words):
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

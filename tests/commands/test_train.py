@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -35,14 +36,14 @@ def truncate(path):
 def test_train_then_eval_with_no_option(cli, train):
     train("--env=older")
     assert "mean (mAP)" in train("--env=2024_01", "--epoch=3", "--plot-every=3").out
-    assert sorted(os.listdir("runs/2024_01")) == [".lock", "config.json", "last.pt", "metrics.jsonl", "report.html"]
+    assert set(os.listdir("runs/2024_01")) - {".lock"} == {"config.json", "last.pt", "metrics.jsonl", "report.html"}
     assert "optimizer" not in saved("2024_01")
     config = json.loads(Path("runs/2024_01/config.json").read_text())
     assert (config["lr"], config["max_size"], config["classes"]) == (0.001, 1000, ["disc", "square", "triangle"])
     assert {record["epoch"]: record["lr"] for record in history("2024_01")[:-1]} == {1: 0.001, 2: 0.001, 3: 0.0001}
 
     scores = json.loads(cli("eval", "--json", "--device=cpu").out)
-    assert scores["checkpoint"] == "runs/2024_01/last.pt"
+    assert scores["checkpoint"] == str(Path("runs/2024_01/last.pt"))
     assert (scores["ap"], scores["images"], scores["split"]) == (history("2024_01")[-1]["ap"], 5, "test")
     assert Path("runs/2024_01/eval/report.html").is_file()
     scores = json.loads(cli("eval", "--json", "--env=older", "--test-num=2", "--split=trainval", "--coco").out)
@@ -114,6 +115,7 @@ def test_unreadable_images(cli, train, own_shapes):
     for error in (train("--env=b", data=own_shapes, status=1).err, cli("check", f"--data={own_shapes}", status=1).err):
         assert "trainval-002.jpg" in error and "trainval-005.jpg" in error
     assert not Path("runs/b").exists()
+    assert len(json.loads(cli("check", f"--data={own_shapes}", "--json", status=1).out)["unreadable"]) == 3
 
 
 def test_a_run_that_diverges_stops_and_names_the_images(train):
@@ -142,6 +144,15 @@ def test_a_live_dashboard_gets_everything_and_changes_nothing(train, monkeypatch
     assert_close(saved("watched")["model"], saved("unwatched")["model"], atol=0, rtol=0)
 
 
+def test_a_plain_run_says_little(cli, own_shapes, monkeypatch):
+    monkeypatch.setattr(utils, "Dashboard", mock.create_autospec(utils.Dashboard))
+    for file in own_shapes.glob("Annotations/*.xml"):
+        file.write_text(re.sub("square|triangle", "disc", file.read_text()))
+    options = [option for option in tiny.OPTIONS if not option.startswith("--port")]
+    assert "with 1 class," in cli("train", *options, f"--data={own_shapes}", "--epoch=1").err
+    assert utils.Dashboard.call_args.args[-1] is False  # no server is expected
+
+
 def test_sets_are_joined(train, shapes, tmp_path):
     make_shapes(tmp_path / "more", n_train=3, n_test=1, seed=1)
     train("--env=a", data=f"{shapes},{tmp_path / 'more'}")
@@ -160,7 +171,9 @@ def test_a_roboflow_export_trains_and_is_scored_with_its_own_ids(cli, train):
     assert {row["image_id"] for row in results} <= {row["id"] for row in source["images"]}
 
 
-def test_demo_runs_twice(cli):
+def test_demo_runs_twice(cli, port):
+    make_shapes("runs/demo-data", n_train=1, n_test=1)  # the user's own
     for env in ("demo", "demo-2"):
-        assert "triangle" in cli("demo", "--pretrained=false", "--epoch=1", "--port=1").out
+        assert "triangle" in cli("demo", "--pretrained=false", "--epoch=1", f"--port={port}", "--device=cpu").out
         assert len(list(Path("runs", env, "predictions").glob("*.jpg"))) == 20
+    assert len(os.listdir("runs/demo-data/JPEGImages")) == 2

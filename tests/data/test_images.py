@@ -1,6 +1,7 @@
 import io
 import sys
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -156,5 +157,6 @@ def test_running_out_of_memory_says_so(tmp_path, monkeypatch):
 def test_list_images(tmp_path):
     for name in "b.PNG", "a/z.jpg", "a/._z.jpg", ".cache/c.jpg", "__MACOSX/d.jpg", "e.txt", "jpg":
         write(tmp_path / name, b"")
-    (tmp_path / "a/loop").symlink_to(tmp_path)
+    with suppress(OSError):  # Windows lets few users make links
+        (tmp_path / "a/loop").symlink_to(tmp_path)
     assert list_images(tmp_path) == [tmp_path / "a/z.jpg", tmp_path / "b.PNG"]

@@ -20,11 +20,11 @@ RECIPES: dict[str, dict[str, Any]] = {
     "fast": {
         "batch_size": 8,
         "epoch": 18,
-        "lr": 0.016,
+        "lr": 0.01,
         "schedule": "cosine",
         "warmup": 0.5,
         "clip_norm": 10.0,
-        "scale_jitter": 0.25,
+        "scale_jitter": 0.3,
         "color_jitter": 0.15,
     },
 }
@@ -172,7 +172,7 @@ class Config:
         SIDE,
         f"{LOADING} check",
         "the most that its long side may be",
-        "1000, 1333 for resnet50-fpn, or the checkpoint's",
+        "1000, 1333 for resnet50-fpn, or the checkpoint's; it scales with --min-size",
     )
     anchor_scales: tuple[float, ...] | None = option(
         None,
@@ -236,7 +236,7 @@ class Config:
         path,
         "eval predict check export",
         "where to write; in predict, a .json or .csv name writes that file alone",
-        "eval in the run's folder, predictions, contact_sheet.jpg or model.onnx",
+        "eval in the run's folder, predictions, contact_sheet.jpg or model.onnx; numbered if other results are there",
     )
     json: bool = option(False, switch, "eval predict check", "print the result as JSON, alone on standard output")
 

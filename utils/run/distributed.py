@@ -9,6 +9,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ..options.config import UsageError
+from ..show.text import counted
+
 T = TypeVar("T")
 
 
@@ -18,10 +21,16 @@ def process_group(device: torch.device) -> Iterator[torch.device]:
     several = int(os.environ.get("WORLD_SIZE", "1")) > 1
     if device.type == "cuda":
         index = int(os.environ.get("LOCAL_RANK", "0")) if several else device.index or 0
+        processes, gpus = max(index + 1, int(os.environ.get("LOCAL_WORLD_SIZE", "1"))), torch.cuda.device_count()
+        if several and processes > gpus:
+            raise UsageError(
+                f"{processes} processes need a GPU each, and this machine shows {counted(gpus, 'GPU')}; "
+                f"start torchrun with --nproc-per-node={gpus}"
+            )
         device = torch.device("cuda", index)
         torch.cuda.set_device(device)
     if several:
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
     yield device
     if several:  # after an error, the others may never arrive, and torchrun ends them
         dist.destroy_process_group()

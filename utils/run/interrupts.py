@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, held back until the training loop is at a point from which it can resume."""
+"""Ctrl-C, SIGTERM and SIGHUP, held back until the training loop is at a point from which it can resume."""
 
 import signal
 import threading
@@ -19,8 +19,12 @@ class Interrupts:
 
     @contextmanager
     def handled(self) -> Iterator[None]:
-        """Both signals raise `Stopped`, so that a checkpoint being written is finished on the way out."""
-        numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+        """The first signal raises `Stopped`, so that a checkpoint being written is finished on the way out."""
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup must keep working
+            numbers.append(signal.SIGHUP)
+        if threading.current_thread() is not threading.main_thread():
+            numbers = []
         previous = {number: signal.signal(number, self._receive) for number in numbers}
         try:
             yield
@@ -40,6 +44,6 @@ class Interrupts:
             raise Stopped(self.received)
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        insisting, self.received = self.received == number == signal.SIGINT, number
-        if insisting or not self._holding:
+        earlier, self.received = self.received, number
+        if earlier == number == signal.SIGINT or not (earlier or self._holding):
             raise Stopped(number)

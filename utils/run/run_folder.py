@@ -41,12 +41,27 @@ class RunFolder:
         return self.path / "best.pt"
 
     @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
     def exists(self) -> bool:
         return (self.path / "config.json").is_file()
 
     def require_new(self) -> None:
         if self.path.is_dir() and any(not name.startswith(".") for name in os.listdir(self.path)):
             raise UsageError(f"{self.path} already holds a run; add --resume, choose another --env, or delete it")
+
+    def require_resumable(self) -> None:
+        """Only a run that died before its first checkpoint may start again without one."""
+        if self.last.exists():
+            return
+        has_results = any(entry.name not in ("config.json", "metrics.jsonl") for entry in self.path.glob("[!.]*"))
+        if has_results or any(record["epoch"] > 1 or "map" in record for record in self.read_history()):
+            raise UsageError(
+                f"{self.last} is missing, and starting again would overwrite the run's results; "
+                "put it back, or choose another --env"
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

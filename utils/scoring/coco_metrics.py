@@ -3,29 +3,47 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 
 from ..files import atomic_write
 from .matching import ImageResult
 
-# In the order of the evaluator's `stats`.
-METRIC_NAMES = (
-    *("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large"),
-    *("AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large"),
-)
+USUAL_MAX_DETECTIONS = 100  # of one class in one image
 
 
-def score_coco(results: Sequence[ImageResult], class_names: Sequence[str]) -> dict[str, float | None]:
-    """COCO's twelve figures, None where no object defines one. Difficult objects are ignored, as crowds are."""
+class CocoScores(TypedDict):
+    """COCO's twelve figures in the order of an evaluator's `stats`, None where no object defines one."""
+
+    AP: float | None
+    AP50: float | None
+    AP75: float | None
+    AP_small: float | None
+    AP_medium: float | None
+    AP_large: float | None
+    AR1: float | None
+    AR10: float | None
+    AR100: float | None
+    AR_small: float | None
+    AR_medium: float | None
+    AR_large: float | None
+
+
+METRIC_NAMES = tuple(CocoScores.__annotations__)
+
+
+def score_coco(results: Sequence[ImageResult], class_names: Sequence[str]) -> CocoScores:
+    """Difficult objects are ignored, as crowds are. Where an image has over 100 of a class, every detection counts."""
     from faster_coco_eval import COCO, COCOeval_faster
 
     truth, found = coco_datasets(results, len(class_names))
     evaluator = COCOeval_faster(COCO(truth), COCO(found), "bbox")
+    if any(np.bincount(result.gt_label).max(initial=0) > USUAL_MAX_DETECTIONS for result in results):
+        evaluator.params.maxDets = [1, 10, max(USUAL_MAX_DETECTIONS, *(len(result.label) for result in results))]
     evaluator.run()
-    figures = evaluator.stats[: len(METRIC_NAMES)].tolist()
-    return {name: figure if figure >= 0 else None for name, figure in zip(METRIC_NAMES, figures, strict=True)}
+    figures = [figure if figure >= 0 else None for figure in evaluator.stats[: len(METRIC_NAMES)].tolist()]
+    return cast(CocoScores, dict(zip(METRIC_NAMES, figures, strict=True)))
 
 
 def coco_datasets(results: Sequence[ImageResult], n_class: int) -> tuple[dict[str, Any], dict[str, Any]]:

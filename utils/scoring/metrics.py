@@ -2,17 +2,41 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..show.text import format_figure, format_table
-from .matching import IOU_THRESH, Boxes, Matches, best_overlaps, group_indices, match_detections, match_results
-from .matching import ImageResult as ImageResult
+from .matching import (
+    IOU_THRESH,
+    Boxes,
+    ImageResult,
+    Matches,
+    best_overlaps,
+    group_indices,
+    match_detections,
+    match_results,
+)
 
 # Published figures use exactly these floats, of which 0.3, 0.6 and 0.7 are a little too large.
 ELEVEN_RECALLS = np.arange(0, 1.1, 0.1)
+
+
+class AveragePrecisions(TypedDict):
+    ap: np.ndarray  # by label, with NaN for a class with no object to find
+    map: float  # the mean of the others
+
+
+class VocScores(TypedDict):
+    """By class name, with None where no object defines a figure."""
+
+    map: float | None  # the mean over 11 recalls
+    ap: dict[str, float | None]
+    map_area: float | None  # the area under the curve
+    ap_area: dict[str, float | None]
+    objects: dict[str, int]
+    images: int
 
 
 @dataclass(frozen=True)
@@ -62,10 +86,9 @@ def eval_detection_voc(
     gt_difficults: Sequence[ArrayLike] | None = None,
     iou_thresh: float = IOU_THRESH,
     use_07_metric: bool = True,
-) -> dict[str, Any]:
+) -> AveragePrecisions:
     """Score detections as PASCAL VOC does. Each of the first six arguments holds one array per image.
 
-    Returns `ap`, an array by label with NaN for a class with no object to find, and `map`, the mean of the others.
     `use_07_metric` chooses VOC2007's mean over 11 recalls; otherwise AP is the area under the curve.
     """
     matches = match_detections(
@@ -77,16 +100,21 @@ def eval_detection_voc(
     return {"ap": np.array(aps, float), "map": np.nan if mean is None else mean}
 
 
-def score_voc(results: Sequence[ImageResult], class_names: Sequence[str]) -> dict[str, Any]:
-    """Both VOC metrics as plain values: `map` and `ap` (11-point), `map_area` and `ap_area`; None where undefined."""
+def score_voc(results: Sequence[ImageResult], class_names: Sequence[str]) -> VocScores:
+    """Both VOC metrics, as plain values."""
     matches = match_results(results)
     curves = class_curves(matches, len(class_names))
-    scores: dict[str, Any] = {}
-    for suffix, use_07_metric in (("", True), ("_area", False)):
-        aps, scores[f"map{suffix}"] = _average_precisions(curves, use_07_metric)
-        scores[f"ap{suffix}"] = dict(zip(class_names, aps, strict=True))
+    aps, mean = _average_precisions(curves, use_07_metric=True)
+    area_aps, area_mean = _average_precisions(curves, use_07_metric=False)
     objects = np.bincount(matches.objects.label, minlength=len(class_names)).tolist()
-    return {**scores, "objects": dict(zip(class_names, objects, strict=True)), "images": len(results)}
+    return VocScores(
+        map=mean,
+        ap=dict(zip(class_names, aps, strict=True)),
+        map_area=area_mean,
+        ap_area=dict(zip(class_names, area_aps, strict=True)),
+        objects=dict(zip(class_names, objects, strict=True)),
+        images=len(results),
+    )
 
 
 def proposal_recall(

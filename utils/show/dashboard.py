@@ -33,10 +33,15 @@ MOST_NUMBERED_ROWS = 8  # a larger confusion matrix shows its counts on hover on
 
 
 class Dashboard:
-    """A run's windows in the visdom environment `env`. After one failure it says so and does nothing more."""
+    """A run's windows in the visdom environment `env`. After one failure it does nothing more.
 
-    def __init__(self, env: str, port: int, class_names: Sequence[str], history: Iterable[Record] = ()) -> None:
-        self._env, self._port, self._class_names = env, port, class_names
+    It says so only if a server was `expected` or has answered: most runs have none, and want none.
+    """
+
+    def __init__(
+        self, env: str, port: int, class_names: Sequence[str], history: Iterable[Record] = (), expected: bool = True
+    ) -> None:
+        self._env, self._port, self._class_names, self._expected = env, port, class_names, expected
         self._history = History(history)
         self._live = True
         self._lock = threading.Lock()
@@ -100,13 +105,14 @@ class Dashboard:
         with closing(HTTPConnection(HOST, self._port, timeout=REPLY_SECONDS)) as connection:
             connection.request("POST", "/events", body.encode())
             reply = connection.getresponse()
+            self._expected = True
             if reply.read(len(title) + 1) != title.encode():  # visdom answers with the window's name
                 raise HTTPException(f"unexpected reply with status {reply.status}")
 
     def _give_up(self, reason: str) -> None:
         with self._lock:
             was_live, self._live, self._waiting = self._live, False, {}
-        if was_live:
+        if was_live and self._expected:
             message = f"No live plots: no working visdom server on port {self._port} ({printable(reason)})."
             print(f"{message} To have them, start `python -m visdom.server -bind_local` first.", file=sys.stderr)
 

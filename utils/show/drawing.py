@@ -17,6 +17,7 @@ Colour = tuple[int, int, int]
 
 SMALLEST_SIDE = 200  # a picture whose long side is shorter gets enlarged, to make room for text
 SMALLEST_TEXT = 11
+SMALL_BOX = 4  # in text sizes: no tag may cover a box whose mean side is shorter
 CELL_SIDE = 400  # of one picture on a contact sheet
 CAPTION_SIZE = 14
 CELL_GAP = 8
@@ -32,7 +33,7 @@ def vis_bbox(
         img: RGB, (3, H, W), in 0..255.
         bbox: (N, 4), as (y_min, x_min, y_max, x_max).
         label: (N,) classes, which choose the colours and are written as `label_names` spells them, or as numbers.
-        score: (N,). Where tags would cover one another, the best scores keep theirs.
+        score: (N,). Where there is no room for every tag, the best scores keep theirs.
 
     The picture has the image's size, except that a very small image is enlarged by a whole factor.
     """
@@ -49,10 +50,22 @@ def vis_bbox(
         tags.append(name if score is None else f"{name} {value:.2f}".lstrip())
     if len(tags) != len(boxes):
         raise ValueError(f"there are {len(boxes)} boxes, but {len(tags)} labels and scores")
-    size = max(SMALLEST_TEXT, round(math.sqrt(picture.width * picture.height) / (36 + len(boxes) / 4)))
+    size = text_size(picture, boxes)
     order = np.argsort(-scores, kind="stable")
     draw_boxes(picture, boxes[order], [class_colour(labels[i]) for i in order], [tags[i] for i in order], size)
     return picture
+
+
+def text_size(picture: Image.Image, boxes: np.ndarray) -> int:
+    """Large enough to read with the whole picture in view, unless that would dwarf the boxes."""
+    size = math.sqrt(picture.width * picture.height) / (36 + len(boxes) / 4)
+    if len(boxes):
+        size = min(size, 0.6 * float(np.median(mean_sides(boxes))))
+    return max(SMALLEST_TEXT, round(size))
+
+
+def mean_sides(boxes: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.abs(boxes[:, 2:] - boxes[:, :2]).prod(1))
 
 
 def to_picture(img: Any) -> Image.Image:
@@ -72,18 +85,23 @@ def draw_boxes(
     corners = boxes[:, [1, 0, 3, 2]].reshape(-1, 2, 2)
     xyxy = np.sort(corners, axis=1).clip(0, np.subtract(picture.size, 1)).round().astype(int).reshape(-1, 4).tolist()
     draw = ImageDraw.Draw(picture)
-    for box, colour in reversed(list(zip(xyxy, colours, strict=True))):
-        draw.rectangle(box, outline=colour, width=round(size / 7))
-
     taken = np.zeros(picture.size, bool)  # indexed by x, then y
-    for (left, top, _, bottom), colour, text in zip(xyxy, colours, tags, strict=True):
+    sides = mean_sides(boxes).tolist()
+    for (left, top, right, bottom), colour, side in reversed(list(zip(xyxy, colours, sides, strict=True))):
+        width = max(1, round(min(size / 7, side / 12)))
+        draw.rectangle((left, top, right, bottom), outline=colour, width=width)
+        if side < SMALL_BOX * size:
+            taken[left : right + 1, top : bottom + 1] = True
+
+    for (left, top, right, bottom), colour, text in zip(xyxy, colours, tags, strict=True):
         if not text:
             continue
         tag = Tag(text, size)
-        x = max(0, min(left, picture.width - tag.width))
-        for y in (top - tag.height, top, bottom):  # a tag with no free place is left out
+        last_x, last_y = max(0, picture.width - tag.width), picture.height - tag.height
+        above, inside, below = ((min(left, last_x), y) for y in (top - tag.height, top, bottom + 1))
+        for x, y in above, inside, below, (right + 1, top), (left - tag.width, top):  # or else the tag is left out
             area = taken[x : x + tag.width, y : y + tag.height]
-            if 0 <= y <= picture.height - tag.height and not area.any():
+            if 0 <= x <= last_x and 0 <= y <= last_y and not area.any():
                 area[:] = True
                 tag.draw(draw, x, y, colour)
                 break
@@ -117,6 +135,11 @@ def fit(picture: Image.Image, long_side: int) -> Image.Image:
     return picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
+def fitted(img: Any, long_side: int) -> np.ndarray:
+    """`fit`, from and to an image (3, H, W)."""
+    return np.array(fit(to_picture(img), long_side)).transpose(2, 0, 1)
+
+
 def data_url(picture: Image.Image) -> str:
     """The picture as a JPEG that a web page can hold."""
     jpeg = io.BytesIO()
@@ -133,7 +156,10 @@ class Tag:
 
     def __init__(self, text: str, size: int) -> None:
         self.text, self.size, self.margin = printable(text), size, size // 4
-        self.font = _font(_font_path(frozenset(letter for letter in self.text if not letter.isascii())), size)
+        path = _font_path(frozenset(letter for letter in self.text if not letter.isascii()))
+        if path is None:  # escapes tell names apart, which a row of empty boxes would not
+            self.text, path = self.text.encode("ascii", "backslashreplace").decode(), _font_path(frozenset())
+        self.font = _font(path, size)
         self.width = math.ceil(self.font.getlength(self.text)) + 2 * self.margin
         self.height = size + self.margin + 1
 
@@ -146,7 +172,7 @@ _font = lru_cache(maxsize=16)(ImageFont.truetype)
 
 
 @lru_cache(maxsize=1024)
-def _font_path(letters: frozenset[str]) -> str:
+def _font_path(letters: frozenset[str]) -> str | None:
     """Matplotlib's own DejaVu Sans or, if that lacks some of these letters, an installed font that has them all."""
     from matplotlib import font_manager
 
@@ -158,4 +184,4 @@ def _font_path(letters: frozenset[str]) -> str:
         return font.scalable and all(font.get_char_index(ord(letter)) for letter in {"a", *letters})
 
     usual = str(font_manager.findfont("DejaVu Sans"))
-    return usual if has_letters(usual) else next(filter(has_letters, sorted(font_manager.findSystemFonts())), usual)
+    return usual if has_letters(usual) else next(filter(has_letters, sorted(font_manager.findSystemFonts())), None)

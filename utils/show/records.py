@@ -1,45 +1,40 @@
-"""Detections as files for other programs: JSON and CSV, written as they arrive."""
+"""Detections as files for other programs: JSON and CSV."""
 
+import codecs
 import csv
-import io
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..files import atomic_write
 
 Image = dict[str, Any]  # path, height, width, and detections: a list of records
 CSV_COLUMNS = ("path", "name", "label", "score", "x_min", "y_min", "x_max", "y_max")
 
 
-@contextmanager
-def json_writer(file: BinaryIO) -> Iterator[Callable[[Image], None]]:
-    """A list with one line for each image."""
-    separators = iter([b"\n"])
-
-    def write(image: Image) -> None:
-        file.write(next(separators, b",\n") + json.dumps(image).encode())
-
-    file.write(b"[")
-    yield write
-    file.write(b"\n]\n")
+def write_detections_json(path: Path, images: Iterable[Image]) -> None:
+    with atomic_write(path) as file:
+        file.writelines(part.encode() for part in detections_json(images))
 
 
-@contextmanager
-def csv_writer(file: BinaryIO) -> Iterator[Callable[[Image], None]]:
+def detections_json(images: Iterable[Image]) -> Iterator[str]:
+    """The text of a list with one line for each image, in parts."""
+    yield "["
+    for number, image in enumerate(images):
+        yield (",\n" if number else "\n") + json.dumps(image)
+    yield "\n]\n"
+
+
+def write_detections_csv(path: Path, images: Iterable[Image]) -> None:
     """A row for each detection. The byte-order mark makes spreadsheets read it as UTF-8."""
-    text = io.TextIOWrapper(file, "utf-8-sig", errors="backslashreplace", newline="")
-    rows = csv.writer(text)
-
-    def write(image: Image) -> None:
-        for found in image["detections"]:
-            cells = {"path": image["path"], **found}
-            rows.writerow(as_text(cells[column]) for column in CSV_COLUMNS)
-
-    try:
+    with atomic_write(path) as file:
+        rows = csv.writer(codecs.getwriter("utf-8-sig")(file, "backslashreplace"))
         rows.writerow(CSV_COLUMNS)
-        yield write
-    finally:
-        text.detach()
+        for image in images:
+            for found in image["detections"]:
+                cells = {"path": image["path"], **found}
+                rows.writerow(as_text(cells[column]) for column in CSV_COLUMNS)
 
 
 def as_text(cell: Any) -> Any:

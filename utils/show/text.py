@@ -14,6 +14,16 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
+def counted(count: int, noun: str) -> str:
+    """As in "1 class" and "1,200 images"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def error_text(error: Exception) -> str:
+    """An error's message, with a system error put as ours are: the file, then the cause."""
+    return f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error)
+
+
 def format_figure(fraction: float | None) -> str:
     """A metric in percent, as papers give it, or a dash where it is undefined."""
     return "-" if fraction is None else f"{100 * fraction:.1f}"

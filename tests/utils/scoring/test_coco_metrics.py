@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from scored_images import image_result, random_results
 
 from utils.scoring.coco_metrics import score_coco, write_coco_results
+from utils.scoring.matching import ImageResult
 
 BOX = (10, 20, 30, 60)
 
@@ -52,3 +54,12 @@ def test_result_files_leave_out_classes_without_an_id(tmp_path):
     write_coco_results(tmp_path / "out.json", [image_result([(*BOX, 0, 1), (*BOX, 1, 0.5)])], [42], [None, 0])
     expected = [{"image_id": 42, "category_id": 0, "bbox": [20, 10, 40, 20], "score": 0.5}]
     assert json.loads((tmp_path / "out.json").read_text()) == expected
+
+
+def test_a_perfect_detector_of_150_objects_scores_1():
+    bbox = np.array([[0, 20 * i, 10, 20 * i + 10] for i in range(150)], np.float32)
+    label, no = np.zeros(150, int), np.zeros(150, bool)
+    found = {"bbox": bbox, "label": label, "score": np.ones(150)}
+    truth = {"gt_bbox": bbox, "gt_label": label, "gt_difficult": no, "gt_crowd": no, "gt_area": np.full(150, 100.0)}
+    scores = score_coco([ImageResult(path="a.jpg", **found, **truth)], ["cell"])
+    assert (scores["AP"], scores["AR100"]) == pytest.approx((1, 1))

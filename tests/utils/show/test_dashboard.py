@@ -150,3 +150,10 @@ def test_another_kind_of_server(capsys):
         wait_until(lambda: not board.live)
     board.close()
     assert "unexpected reply" in capsys.readouterr().err
+
+
+def test_no_word_where_no_server_was_expected(unserved, capsys):
+    board = Dashboard("run", unserved.getsockname()[1], NAMES, expected=False)
+    wait_until(lambda: not board.live)
+    board.close()
+    assert capsys.readouterr() == ("", "")

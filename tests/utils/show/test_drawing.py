@@ -82,3 +82,17 @@ def test_a_contact_sheet_holds_every_picture_whatever_its_shape():
     assert set(sizes) <= {colour for _, colour in sheet.getcolors(1 << 16)}
     assert max(sheet.size) < 2.5 * CELL_SIDE
     assert min(contact_sheet([], []).size) > 0
+
+
+@pytest.mark.parametrize("size", [(300, 400), (1500, 2000)])
+def test_neither_tags_nor_lines_hide_small_objects(size):
+    corners = [(y, x) for y in range(0, 100, 20) for x in range(0, 100, 20)]
+    boxes = [(y, x, y + 14, x + 14) for y, x in corners]
+    pixels = np.asarray(vis_bbox(np.zeros((3, *size)), boxes, [0] * 25, [0.9] * 25, ["pedestrian"]))
+    assert not any(pixels[y + 1 : y + 14, x + 1 : x + 14].any() for y, x in corners)
+    assert pixels[:, 100:].any()  # tags go where there is room
+
+
+def test_names_that_no_font_has_can_still_be_told_apart(monkeypatch):
+    monkeypatch.setattr(font_manager, "findSystemFonts", list)
+    assert tagged("鼠") != tagged("牛")
