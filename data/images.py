@@ -8,7 +8,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -88,7 +88,7 @@ def decode(
 @contextmanager
 def _open(source: Encoded) -> Iterator[tuple[Image.Image, IO[bytes]]]:
     """The image, with only its header read, and its file. A caller's file object is left open."""
-    _silence_size_warning()
+    _set_up_pillow()
     name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", "the image's bytes")
     with _blaming(name), ExitStack() as stack:
         file: IO[bytes]
@@ -123,9 +123,12 @@ def _open_file(file: IO[bytes]) -> Image.Image:
 
 
 @functools.cache
-def _silence_size_warning() -> None:
-    """Pillow warns below our own limit. `catch_warnings` would not be safe in threads."""
+def _set_up_pillow() -> None:
+    # Pillow warns below our own limit. `catch_warnings` would not be safe in threads.
     warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+    # glibc keeps freed blocks of up to 32 MiB for each thread, so every thread would hold on to a huge image.
+    core: Any = Image.core
+    core.set_block_size(max(core.get_block_size(), 64 << 20))
 
 
 @contextmanager
