@@ -3,6 +3,9 @@ from . import detector as detector
 from . import model as model
 from . import trainer as trainer
 from . import utils as utils
+from .data import Collate as Collate
+from .data import DataError as DataError
+from .data import ImageError as ImageError
 from .data import open_dataset as open_dataset
 from .data import open_splits as open_splits
 from .data import read_image as read_image
@@ -11,6 +14,7 @@ from .detector import Detector as Detector
 from .model import AnchorTargetCreator as AnchorTargetCreator
 from .model import AssignResult as AssignResult
 from .model import BaseSampler as BaseSampler
+from .model import CheckpointError as CheckpointError
 from .model import CombinedSampler as CombinedSampler
 from .model import FasterRCNN as FasterRCNN
 from .model import FasterRCNNResNet50FPN as FasterRCNNResNet50FPN
@@ -19,6 +23,7 @@ from .model import InstanceBalancedPosSampler as InstanceBalancedPosSampler
 from .model import IoUBalancedNegSampler as IoUBalancedNegSampler
 from .model import MaxIoUAssigner as MaxIoUAssigner
 from .model import OHEMSampler as OHEMSampler
+from .model import Preprocessor as Preprocessor
 from .model import ProposalCreator as ProposalCreator
 from .model import ProposalTargetCreator as ProposalTargetCreator
 from .model import PseudoSampler as PseudoSampler
@@ -30,8 +35,10 @@ from .model import bbox2loc as bbox2loc
 from .model import bbox_iou as bbox_iou
 from .model import build_sampler as build_sampler
 from .model import decom_vgg16 as decom_vgg16
+from .model import export_onnx as export_onnx
 from .model import generate_anchor_base as generate_anchor_base
 from .model import loc2bbox as loc2bbox
+from .model import ops as ops
 from .model import random_boxes as random_boxes
 from .trainer import FasterRCNNTrainer as FasterRCNNTrainer
 from .trainer import LossTuple as LossTuple

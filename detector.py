@@ -2,10 +2,10 @@
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, overload
 
 import numpy as np
 from PIL import Image
@@ -16,6 +16,8 @@ else:
     import data
     import model
     import utils
+
+Source = str | os.PathLike[str] | bytes | IO[bytes] | model.engine.Pixels
 
 PREVIEW_SIDE = 1024
 PRINTED_ROWS = 20
@@ -44,7 +46,7 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
-    def __getitem__(self, index: Any) -> "Detections":
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Detections":
         rows = np.atleast_1d(np.arange(len(self))[index])
         return replace(self, bbox=self.bbox[rows], labels=self.labels[rows], scores=self.scores[rows])
 
@@ -89,7 +91,7 @@ class Detections:
 
 
 class Detector:
-    """A model that takes paths, folders, PIL images, arrays and tensors."""
+    """A model that takes paths, folders, image files' bytes, PIL images, arrays and tensors."""
 
     def __init__(self, net: model.FasterRCNN, score_thresh: float | None = None, workers: int = 8):
         self.net = net
@@ -105,71 +107,78 @@ class Detector:
     def class_names(self) -> Sequence[str]:
         return self.net.label_names
 
+    @overload
+    def __call__(self, source: list[Any] | tuple[Any, ...], score_thresh: float | None = None) -> list[Detections]: ...
+    @overload
+    def __call__(self, source: Image.Image | bytes, score_thresh: float | None = None) -> Detections: ...
+    @overload
+    def __call__(
+        self, source: Iterator[Path | model.engine.Pixels], score_thresh: float | None = None
+    ) -> Iterator[Detections]: ...
+    @overload
+    def __call__(self, source: Source, score_thresh: float | None = None) -> Any: ...  # a folder or a 4-D array is many
+
     def __call__(self, source: Any, score_thresh: float | None = None) -> Any:
         """`Detections` for one image, a list for a list or a 4-D batch, and an iterator for a folder or an iterator."""
         if is_path(source) and os.path.isdir(source):
             if not (files := data.list_images(source)):
                 raise data.DataError(f"{source}: holds no images")
             return self.stream(files, score_thresh)
-        if isinstance(source, Iterator):
+        if isinstance(source, Iterator) and not is_encoded(source):
             return self.stream(source, score_thresh)
         if isinstance(source, list | tuple) or getattr(source, "ndim", None) == 4:
             return list(self.stream(source, score_thresh))
-        return self._detect([self._read(source)], score_thresh)[0]
+        return next(self.stream(iter([source]), score_thresh))
 
     def stream(
         self,
-        images: Iterable[Any],
+        images: Iterable[Source],
         score_thresh: float | None = None,
         on_error: Callable[[Exception], None] | None = None,
     ) -> Iterator[Detections]:
-        """Results in order, with only a few images in memory. With `on_error`, unreadable files go there instead."""
+        """Results in order, with only a few images in memory. With `on_error`, unreadable files go there instead.
 
-        def read(source: Any) -> Detections | data.ImageError:
-            try:
-                return self._read(source)
-            except data.ImageError as error:
-                return error
-
-        # A camera may refill one buffer, so each array is copied before the next is asked for.
-        sources = (source if is_path(source) else self._read(source) for source in images)
-        length = model.window_length(self.net)
-        for window in data.windows(data.prefetch(read, sources, self.workers, 2 * length), length):
-            found = iter(self._detect([item for item in window if isinstance(item, Detections)], score_thresh))
-            for item in window:
-                if isinstance(item, Detections):
-                    yield next(found)
-                elif on_error is None:
-                    raise item
-                else:
-                    on_error(item)
-
-    def _read(self, source: Any) -> Detections:
-        """The image, with nothing found in it yet."""
-        if isinstance(source, Detections):
-            return source
-        if is_path(source):
-            resized = self.net.preprocessor.resized_size
-            pixels, size = data.read_shrunk(source, lambda size: data.decode_size(resized(size)))
-            return Detections(*NOTHING, self.class_names, size, Path(source), pixels)
-        own = model.as_pixels(data.as_image(source) if isinstance(source, Image.Image) else source).clone()
-        return Detections(*NOTHING, self.class_names, tuple(own.shape[1:]), None, own)
-
-    def _detect(self, images: list[Detections], score_thresh: float | None) -> list[Detections]:
+        A collection is read ahead and batched. An iterator, such as a camera's, has each image answered as it comes.
+        """
         score_thresh = self.score_thresh if score_thresh is None else score_thresh
         if not 0 <= score_thresh <= 1:
             raise ValueError(f"score_thresh must lie in 0..1, not {score_thresh}")
-        found = model.predict_images(self.net, [i.pixels for i in images], score_thresh, [i.size for i in images])
-        return [
-            replace(
-                image, bbox=one.bbox, labels=one.label, scores=one.score, pixels=None if image.path else image.pixels
-            )
-            for image, one in zip(images, found, strict=True)
-        ]
+        at_hand = isinstance(images, Collection)
+        window = model.engine.window_length(self.net) if at_hand else 1
+        failures: list[Exception] = []
+
+        def photos() -> Iterator[model.engine.Photo]:
+            for photo in data.prefetch(self._try_reading, images, self.workers if at_hand else 0, 2 * window):
+                if not isinstance(photo, Exception):
+                    yield photo
+                elif on_error is not None:
+                    on_error(photo)
+                else:  # raised once the images before it have been answered
+                    failures.append(photo)
+                    return
+
+        for photo, found in model.engine.predict_photos(self.net, photos(), score_thresh, window):
+            pixels = None if photo.source else photo.pixels
+            yield Detections(found.bbox, found.label, found.score, self.class_names, photo.size, photo.source, pixels)
+        if failures:
+            raise failures[0]
+
+    def _try_reading(self, source: Any) -> model.engine.Photo | data.ImageError:
+        try:
+            if is_path(source):
+                resized = self.net.preprocessor.resized_size
+                shrunk, size = data.read_shrunk(source, lambda size: data.decode_size(resized(size)))
+                return model.engine.Photo(shrunk, size, Path(source))
+            decoded = data.as_image(source) if is_encoded(source) or isinstance(source, Image.Image) else source
+        except data.ImageError as error:
+            return error
+        pixels = model.engine.as_pixels(decoded).clone()  # a camera may refill its buffer
+        return model.engine.Photo(pixels, tuple(pixels.shape[1:]))
 
 
-NOTHING = (np.zeros((0, 4), np.float32), np.zeros(0, np.int64), np.zeros(0, np.float32))
-
-
-def is_path(source: Any) -> bool:
+def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
+
+
+def is_encoded(source: object) -> bool:
+    return isinstance(source, bytes | bytearray | memoryview) or hasattr(source, "read")

@@ -29,7 +29,7 @@ def main(words: Sequence[str] | None = None) -> int:
         import_module(f"{__package__ or ''}.commands.{command}".lstrip(".")).run(config)
     except KeyboardInterrupt as stop:
         return 128 + getattr(stop, "number", 2)
-    except (ValueError, OSError, FloatingPointError) as error:
+    except (ValueError, OSError, FloatingPointError, MemoryError) as error:
         if os.environ.get("FRCNN_TRACEBACK"):
             raise
         print("error:", "\n".join(map(utils.printable, utils.error_text(error).split("\n"))), file=sys.stderr)

@@ -5,9 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import torch
-
-from . import data, utils
+from . import data, model, utils
 from .shared.console import say
 from .shared.contact_sheet import sheet_path, write_sheet
 from .shared.datasets import anchor_advice, anchor_fit, commas, data_paths, readable_indices, require_trainable
@@ -23,7 +21,7 @@ def run(config: utils.Config) -> None:
     scored = {dataset.split: dataset for dataset in (splits.val, splits.test) if dataset is not None}
     for name, dataset in scored.items():
         faults += [f"{name!r} cannot be scored: {why}" for why in data.find_unreadable(dataset).values()]
-    with torch.device("meta"):  # the anchors and the resizing are all that is needed
+    with model.io.weights_to_be_replaced(True):  # the anchors and the resizing are all that is needed
         net = new_model(replace(config, pretrained=False), splits.class_names or ["object"])
 
     summary = data.inspect_splits(splits) | {"unreadable": faults, "anchors": anchor_fit(net, splits.train)}

@@ -23,7 +23,7 @@ def run(config: utils.Config) -> None:
         if net.class_names is None:
             raise utils.UsageError(f"{path} does not name its classes; give them in order with --classes")
         splits = data.open_splits(paths, net.class_names)
-        announce("scoring", path, folder)
+        announce("scoring", path, folder, net)
         say(*splits.notes)
         dataset = splits.test if config.split is None else data.open_dataset(paths, config.split, net.class_names)
         if not len(dataset):

@@ -25,7 +25,7 @@ def run(config: utils.Config) -> None:
     require_replaceable(tables)
     path, folder = chosen_checkpoint(config)
     find = detector.Detector(load_model(config, path, device_of(config)), config.score_thresh, config.num_workers)
-    announce("predicting with", path, folder)
+    announce("predicting with", path, folder, find.net)
     unreadable: list[Exception] = []
     undrawn: list[Exception] = []
 

@@ -8,10 +8,21 @@ import torch
 from . import data, model, trainer, utils
 from .shared.console import say
 from .shared.datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes, usable_images
-from .shared.models import SETTINGS, device_of, fine_tuned_model, new_model
+from .shared.models import SETTINGS, device_of, fine_tuned_model, make_room_for, new_model, set_to_run
 from .shared.training_loop import TrainingLoop
 
-FREE_ON_RESUME = {"env", "runs_dir", "resume", "data", "device", "precision", "num_workers", "plot_every", "port"}
+FREE_ON_RESUME = {
+    "env",
+    "runs_dir",
+    "resume",
+    "data",
+    "device",
+    "precision",
+    "plain",
+    "num_workers",
+    "plot_every",
+    "port",
+}
 
 
 def run(config: utils.Config) -> None:
@@ -55,18 +66,16 @@ def resumed_config(typed: utils.Config, folder: utils.RunFolder) -> utils.Config
 def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device) -> TrainingLoop:
     splits = data.open_splits(config.data, config.classes)
     indices, skipped = usable_images(splits.train)
-    say(*splits.notes, *skipped)
-    val = scorable(splits.val)
-    test = val if splits.test is splits.val else scorable(splits.test)
 
     torch.manual_seed(config.seed)
-    checkpoint = model.read_checkpoint(folder.last) if config.resume and folder.last.exists() else None
+    checkpoint = model.io.read_checkpoint(folder.last) if config.resume and folder.last.exists() else None
     if checkpoint:
-        net = checkpoint.build(precision=config.precision)
+        net = model.io.build(checkpoint)
     else:
         net = (fine_tuned_model if config.load_path else new_model)(config, splits.class_names)
+    make_room_for(splits.train, net, config)
     learner = trainer.FasterRCNNTrainer(
-        net.to(device),
+        set_to_run(net, config, device),
         lr=config.lr,
         weight_decay=config.weight_decay,
         use_adam=config.use_adam,
@@ -86,20 +95,20 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         utils.rank(),
         utils.world_size(),
     )
-    settings = {name: value for name, value in model.checkpoint_of(net)["settings"].items() if name in SETTINGS}
+    settings = {name: value for name, value in net.settings.items() if name in SETTINGS}
     config = replace(
         config, **settings, backbone=str(net.backbone), classes=splits.class_names, lr=learner.optimizer.lr
     )
 
+    images, classes = utils.counted(len(indices), "image"), utils.counted(len(splits.class_names), "class")
+    say(f"training {net.backbone} {net.describe_paths()}")
+    say(f"{images} of {splits.train.split!r}, with {classes}, into {folder.path}", *splits.notes, *skipped)
+    say(*anchor_advice(anchor_fit(net, splits.train)))
+    val = scorable(splits.val)
+    test = val if splits.test is splits.val else scorable(splits.test)
     loop = TrainingLoop(config, folder, learner, batches, val, test)
     if checkpoint:
         loop.restore(checkpoint)
-    precision = str(net.runtime.dtype(device)).removeprefix("torch.")
-    say(
-        *anchor_advice(anchor_fit(net, splits.train)),
-        f"training {net.backbone} on {utils.counted(len(indices), 'image')} of {splits.train.split!r} "
-        f"with {utils.counted(len(splits.class_names), 'class')}, on {device} in {precision}, into {folder.path}",
-    )
     return loop
 
 

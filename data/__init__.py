@@ -8,7 +8,7 @@ from .inspection import find_unreadable, inspect_splits
 from .loading.augment import Augmentation
 from .loading.batching import Batch, Batches, decode_size, resized_boxes
 from .loading.collate import Collate
-from .loading.prefetch import prefetch, windows
+from .loading.prefetch import prefetch
 from .names import class_key
 from .splits import Splits, open_dataset, open_splits
 from .synthetic import make_shapes
@@ -38,5 +38,4 @@ __all__ = [
     "read_image",
     "read_shrunk",
     "resized_boxes",
-    "windows",
 ]

@@ -65,6 +65,7 @@ class Dataset:
         self.split = split
         self.class_names = table.class_names
         self.sizes = table.sizes[rows]
+        self.object_counts = table.starts[rows + 1] - table.starts[rows]
 
     def __repr__(self) -> str:
         return f"Dataset({self.split!r}, {len(self)} images, {len(self.class_names)} classes)"

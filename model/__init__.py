@@ -1,53 +1,42 @@
-"""Tensors in, boxes out. Start reading at anchors.py; docs/architecture.md gives the order.
+"""Tensors in, boxes out. The files at this level are the paper; docs/architecture.md gives an order to read them in.
 
-Letters in shapes: N images, C channels, H and W height and width, A anchors or candidates, G ground truths,
-R proposals, S sampled candidates, D detections, L classes without the background.
+"Section 3.1" means Ren, He, Girshick and Sun, "Faster R-CNN" (arXiv:1506.01497), and "Fast R-CNN" is Girshick's
+(arXiv:1504.08083).
 
-Shapes never depend on values. What is absent is padding: an empty box, label -1 or image index -1.
+Letters in shapes: N images, C channels, H and W height and width, K anchors at a cell, A anchors or candidates,
+G ground truths, R regions, S sampled candidates, D detections, L classes without the background.
 """
 
-from . import ops
-from .anchor_fit import anchor_fit
+from . import engine, io, ops
 from .anchors import generate_anchor_base
 from .assigner import AssignResult, MaxIoUAssigner
-from .batch import pad_rows, scales_per_image, sizes_per_image, to_device
 from .boxes import bbox2loc, bbox_iou, loc2bbox, random_boxes
-from .checkpoint import BACKBONES, Checkpoint, checkpoint_of, read_checkpoint
-from .faster_rcnn import SCORE_THRESHOLDS, FasterRCNN
-from .files import CheckpointError
-from .graphs import fingerprint
-from .losses import classification_loss, localisation_loss
-from .meters import Meters
-from .onnx_export import export_onnx
-from .optimizer import Optimizer
-from .pixels import as_pixels
-from .prediction import Prediction, predict_images, window_length
-from .preprocess import Preprocessor
-from .proposals import ProposalCreator
-from .resnet_fpn import FasterRCNNResNet50FPN
-from .rpn import RegionProposalNetwork, flatten_rois
-from .runtime import choose_device
-from .sampler import BaseSampler, RandomSampler, SamplingResult
-from .samplers import (
+from .extensions.anchor_fit import anchor_fit
+from .extensions.resnet_fpn import FasterRCNNResNet50FPN
+from .extensions.samplers import (
     CombinedSampler,
     InstanceBalancedPosSampler,
     IoUBalancedNegSampler,
     OHEMSampler,
     PseudoSampler,
-    SamplerSpec,
-    build_sampler,
 )
+from .faster_rcnn import SCORE_THRESHOLDS, FasterRCNN
+from .io import BACKBONES, CheckpointError, export_onnx
+from .losses import Answers, LossTuple, four_losses
+from .preprocess import Preprocessor
+from .proposals import ProposalCreator
+from .rpn import RegionProposalNetwork
+from .sampler import BaseSampler, RandomSampler, SamplerSpec, SamplingResult, build_sampler
 from .targets import AnchorTargetCreator, ProposalTargetCreator
-from .training_batch import TrainingBatch, training_batch
 from .vgg16 import FasterRCNNVGG16, VGG16RoIHead, decom_vgg16
 
 __all__ = [
     "BACKBONES",
     "SCORE_THRESHOLDS",
     "AnchorTargetCreator",
+    "Answers",
     "AssignResult",
     "BaseSampler",
-    "Checkpoint",
     "CheckpointError",
     "CombinedSampler",
     "FasterRCNN",
@@ -55,11 +44,9 @@ __all__ = [
     "FasterRCNNVGG16",
     "InstanceBalancedPosSampler",
     "IoUBalancedNegSampler",
+    "LossTuple",
     "MaxIoUAssigner",
-    "Meters",
     "OHEMSampler",
-    "Optimizer",
-    "Prediction",
     "Preprocessor",
     "ProposalCreator",
     "ProposalTargetCreator",
@@ -68,31 +55,18 @@ __all__ = [
     "RegionProposalNetwork",
     "SamplerSpec",
     "SamplingResult",
-    "TrainingBatch",
     "VGG16RoIHead",
     "anchor_fit",
-    "as_pixels",
     "bbox2loc",
     "bbox_iou",
     "build_sampler",
-    "checkpoint_of",
-    "choose_device",
-    "classification_loss",
     "decom_vgg16",
+    "engine",
     "export_onnx",
-    "fingerprint",
-    "flatten_rois",
+    "four_losses",
     "generate_anchor_base",
+    "io",
     "loc2bbox",
-    "localisation_loss",
     "ops",
-    "pad_rows",
-    "predict_images",
     "random_boxes",
-    "read_checkpoint",
-    "scales_per_image",
-    "sizes_per_image",
-    "to_device",
-    "training_batch",
-    "window_length",
 ]

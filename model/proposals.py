@@ -1,17 +1,19 @@
-"""From the RPN's opinion of every anchor to a short list of regions worth classifying."""
+"""From the RPN's opinion of every anchor to a short list of regions worth classifying (section 3.3).
 
-from collections.abc import Sequence
+An image has some 20,000 anchors, and neighbours point at the same objects. Non-maximum suppression (NMS) goes down
+the boxes from the best, and drops each one that overlaps a better one that was kept.
+"""
 
 import torch
 from torch import Tensor, nn
 
 from . import ops
-from .batch import Scales, Sizes, pad_rows, scales_per_image, sizes_per_image
-from .boxes import clip, is_real, loc2bbox, sides, take
+from .boxes import clip, loc2bbox, sides
+from .padding import is_real, keep_boxes, take
 
 
 class ProposalCreator(nn.Module):
-    """Decode, clip, drop the small, keep the best, suppress overlaps. Training mode keeps more."""
+    """Training mode keeps more proposals, so that the head has many to sample from."""
 
     def __init__(
         self,
@@ -21,8 +23,6 @@ class ProposalCreator(nn.Module):
         n_test_pre_nms: int = 6000,
         n_test_post_nms: int = 300,
         min_size: float = 16,
-        *,
-        rank_small_boxes: bool = False,
     ):
         super().__init__()
         self.nms_thresh = nms_thresh
@@ -30,44 +30,34 @@ class ProposalCreator(nn.Module):
         self.n_train_post_nms = n_train_post_nms
         self.n_test_pre_nms = n_test_pre_nms
         self.n_test_post_nms = n_test_post_nms
-        self.min_size = min_size
-        self.rank_small_boxes = rank_small_boxes  # as torchvision does: they use up places before they are dropped
+        self.min_size = min_size  # in the pixels of the image before resizing
 
     def forward(
-        self,
-        loc: Tensor,
-        score: Tensor,
-        anchor: Tensor,
-        img_size: Sizes,
-        scale: Scales = 1.0,
-        level_lengths: Sequence[int] | None = None,
+        self, loc: Tensor, score: Tensor, anchor: Tensor, img_size: ops.Sizes, scale: ops.Scales = 1.0
     ) -> Tensor:
-        """([N,] A, 4) offsets and ([N,] A) object scores to ([N,] R, 4) proposals, best first; empty boxes pad a batch.
-
-        Where the anchors come from several maps, `level_lengths` counts them, and each map is thinned on its own.
-        """
+        """(N, A, 4) offsets and (N, A) object scores to (N, R, 4) proposals, best first; or the same without N."""
         if loc.dim() == 2:
-            roi = self(loc[None], score[None], anchor, img_size, scale, level_lengths)[0]
+            roi = self.forward(loc[None], score[None], anchor, img_size, scale)[0]
             return roi[is_real(roi)]
-        n_pre_nms = self.n_train_pre_nms if self.training else self.n_test_pre_nms
-        n_post_nms = self.n_train_post_nms if self.training else self.n_test_post_nms
+        n_pre_nms, n_post_nms = self.counts()
 
-        roi = clip(loc2bbox(anchor, loc.detach()), sizes_per_image(img_size, loc))
-        min_side = self.min_size * scales_per_image(scale, loc)[:, None, None]
-        large = (sides(roi) >= min_side).all(-1) & is_real(roi)
-        roi = torch.where(large[..., None], roi, 0)
-        score = torch.where(is_real(anchor) if self.rank_small_boxes else large, score.detach(), -torch.inf)
+        roi = self.moved_anchors(loc, anchor, img_size, scale)  # (N, A, 4)
+        score = torch.where(is_real(roi), score.detach(), -torch.inf)
+        roi, _ = ops.top_boxes(roi, score, n_pre_nms)
+        keep = ops.nms(roi, is_real(roi), self.nms_thresh, min(n_post_nms, roi.shape[1]))  # (N, R)
+        return take(roi, keep)
 
-        lengths = level_lengths or [score.shape[1]]
-        levels = zip(roi.split_with_sizes(lengths, 1), score.split_with_sizes(lengths, 1), strict=True)
-        best = [ops.top_boxes(*level, n_pre_nms) for level in levels]
-        longest = max(scores.shape[1] for _, scores in best)
-        roi = torch.stack([pad_rows(boxes, longest) for boxes, _ in best], 1).flatten(0, 1)
-        keep = ops.nms(roi, is_real(roi), self.nms_thresh, min(n_post_nms, longest))
-        roi = take(roi, keep).view(len(loc), -1, 4)
-        if len(best) == 1:
-            return roi
+    def counts(self) -> tuple[int, int]:
+        """How many boxes go into NMS, and how many come out."""
+        if self.training:
+            return self.n_train_pre_nms, self.n_train_post_nms
+        return self.n_test_pre_nms, self.n_test_post_nms
 
-        score = torch.stack([pad_rows(scores, longest) for _, scores in best], 1).flatten(0, 1)
-        score = torch.where(keep >= 0, take(score, keep), -torch.inf).view(len(loc), -1)
-        return ops.top_boxes(roi, score, n_post_nms)[0]
+    def moved_anchors(self, loc: Tensor, anchor: Tensor, img_size: ops.Sizes, scale: ops.Scales) -> Tensor:
+        """Each anchor moved by its offsets and cut to the image. Those left too small become padding."""
+        # No gradient flows through the proposals' coordinates: the "approximate" of joint training (section 3.2).
+        roi = loc2bbox(anchor, loc.detach())
+        roi = clip(roi, ops.sizes_per_image(img_size, loc))
+        min_side = self.min_size * ops.scales_per_image(scale, loc)  # (N,)
+        large = (sides(roi) >= min_side[:, None, None]).all(-1)
+        return keep_boxes(roi, large & is_real(roi))

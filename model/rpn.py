@@ -1,23 +1,24 @@
-"""The region proposal network: for every anchor, is there an object, and where exactly?"""
+"""The region proposal network: for every anchor, is there an object, and where exactly? (section 3.1)
+
+It is a small network that slides over the feature map, which is to say a few convolutions. It reads the same map
+as the head, so its proposals cost almost nothing: that is the paper's idea.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
 from . import ops
 from .anchors import generate_anchor_base, tile_anchors
-from .batch import Scales, Sizes, sizes_per_image
-from .boxes import is_real
+from .padding import flatten_rois
 from .proposals import ProposalCreator
 
 Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 
 
 class RegionProposalNetwork(nn.Module):
-    """A 3x3 convolution, then two 1x1 convolutions that give each anchor 2 logits and 4 offsets."""
+    """A 3x3 convolution, then two 1x1 convolutions that give each of a cell's K anchors 2 logits and 4 offsets."""
 
     anchor_base: Tensor
 
@@ -39,39 +40,39 @@ class RegionProposalNetwork(nn.Module):
         self.score = normal_init(nn.Conv2d(mid_channels, n_anchor * 2, 1), 0.01)
         self.loc = normal_init(nn.Conv2d(mid_channels, n_anchor * 4, 1), 0.01)
 
-    def forward(self, x: Any, img_size: Sizes, scale: Scales = 1.0) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-        """Features to offsets (N, A, 4), logits (N, A, 2), proposals (N * R, 4), their images (N * R,) and anchors.
+    def forward(
+        self, x: Tensor, img_size: ops.Sizes, scale: ops.Scales = 1.0
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+        """(N, C, H, W) features to offsets, logits, proposals (N * R, 4), their images (N * R,) and anchors.
 
-        The anchors are (A, 4) for one `img_size`, and (N, A, 4) for one size per image. Image -1 marks padding.
+        `img_size` is one (H, W) or one for each image, and the anchors are (A, 4) or (N, A, 4) accordingly.
         """
-        hidden, anchors = zip(*self.levels(x, img_size), strict=True)
-        locs = torch.cat([per_anchor(self.loc(level), 4) for level in hidden], 1).float()
-        scores = torch.cat([per_anchor(self.score(level), 2) for level in hidden], 1).float()
-        anchor = torch.cat(anchors, 1)
+        sizes = ops.sizes_per_image(img_size, x)  # (N, 2)
+        anchor = tile_anchors(self.anchor_base, x, sizes // self.feat_stride, self.feat_stride)  # (N, A, 4)
+        hidden = ops.conv_relu(x, self.conv1)  # (N, C, H, W)
+        locs, scores = self.judge_anchors(hidden)  # (N, A, 4), (N, A, 2)
+        rois = self.proposal_layer(locs, objectness(scores), anchor, sizes, scale)  # (N, R, 4)
+        return locs, scores, *flatten_rois(rois), anchor[0] if ops.is_one_size(img_size) else anchor
 
-        objectness = scores[..., 1] - scores[..., 0]  # ranks as the softmax does, and cannot saturate
-        rois = self.proposal_layer(locs, objectness, anchor, img_size, scale, [level.shape[1] for level in anchors])
-        one_size = img_size.dim() == 1 if isinstance(img_size, Tensor) else np.ndim(img_size) == 1
-        return locs, scores, *flatten_rois(rois), anchor[0] if one_size else anchor
-
-    def levels(self, x: Any, img_size: Sizes) -> list[tuple[Tensor, Tensor]]:
-        """The hidden layer and the anchors of each feature map: here, of the only one."""
-        cells = sizes_per_image(img_size, x) // self.feat_stride
-        return [(ops.conv_relu(x, self.conv1), tile_anchors(self.anchor_base, x, cells, self.feat_stride))]
+    def judge_anchors(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        locs = ops.call(self.loc, hidden)  # (N, K * 4, H, W)
+        scores = ops.call(self.score, hidden)  # (N, K * 2, H, W)
+        return per_anchor(locs, 4), per_anchor(scores, 2)
 
 
 def per_anchor(output: Tensor, values: int) -> Tensor:
-    """(N, anchors x values, H, W) to (N, A, values), in the anchors' order."""
-    return output.permute(0, 2, 3, 1).reshape(len(output), -1, values)
+    """(N, K * values, H, W) to (N, A, values), in the anchors' order."""
+    return output.permute(0, 2, 3, 1).reshape(len(output), -1, values).float()
 
 
-def flatten_rois(rois: Tensor) -> tuple[Tensor, Tensor]:
-    """(N, R, 4) boxes to the (N * R, 4) boxes and (N * R,) image indices that a head takes."""
-    image = torch.arange(len(rois), device=rois.device)[:, None]
-    return rois.flatten(0, 1), torch.where(is_real(rois), image, -1).flatten()
+def objectness(scores: Tensor) -> Tensor:
+    """(..., 2) logits to the log-odds of an object. It ranks as the softmax does, and cannot saturate."""
+    background, foreground = scores.unbind(-1)
+    return foreground - background
 
 
 def normal_init(layer: Layer, std: float) -> Layer:
+    """New layers start from a Gaussian (section 3.1.3)."""
     nn.init.normal_(layer.weight, std=std)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)

@@ -1,48 +1,60 @@
-"""Compile every kernel that the real models launch, with no GPU. The interpreter accepts more than the compiler."""
+"""Compile what the real models launch, through Triton's own argument binder, with no GPU.
+
+The interpreter accepts more than the compiler. `python compile_kernels.py 75 90` prints each kernel and architecture.
+"""
+
+import sys
 
 import torch
 import triton
-from meta_device import meta_batch, use_kernels_on_meta
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from triton.runtime.jit import JITFunction
 
 import model
+from benchmarks import meta_device
 from trainer import FasterRCNNTrainer
 
-POINTERS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
-POINTERS |= {torch.int64: "i64", torch.int32: "i32", torch.bool: "u1"}
 SHARED_MEMORY = 48 * 1024  # what any GPU gives a block
-done = set()
+# The sizes that only set a loop's length or a stride are compiled for their first value alone.
+BRANCHES = ("TRAINING", "BACKWARD", "WINDOW", "COPY")
 
 
-def compiling_for(arch, dtype):
-    def run(kernel, *arguments, grid, warmup, num_warps=4, enable_fp_fusion=True, **constants):
-        signature, aligned = {}, {}
-        for index, (parameter, value) in enumerate(zip(kernel.params, arguments, strict=False)):
-            if isinstance(value, torch.Tensor):
-                signature[parameter.name], aligned[index,] = f"*{POINTERS[value.dtype]}", [["tt.divisibility", 16]]
-            else:
-                signature[parameter.name] = "fp32" if isinstance(value, float) else "i32"
-        branches = [constants.get(name) for name in ("TRAINING", "BACKWARD", "WINDOW")]
-        if (key := (kernel.__name__, arch, *signature.values(), *branches)) not in done:
+class Driver:
+    def __init__(self, architecture):
+        self.architecture = architecture
+
+    def get_current_device(self):
+        return self.architecture  # Triton keeps a cache for each device
+
+    def get_current_stream(self, device):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", self.architecture, 32)
+
+
+def compiling(architecture, done, run=JITFunction.run):
+    def launch(kernel, *arguments, grid, warmup, **options):
+        types = [getattr(argument, "dtype", None) for argument in arguments]
+        if (key := (kernel.__name__, *types, *map(options.get, BRANCHES))) not in done:
             done.add(key)
-            source = ASTSource(kernel, signature | dict.fromkeys(constants, "constexpr"), constants, aligned)
-            options = {"num_warps": num_warps, "enable_fp_fusion": enable_fp_fusion}
-            compiled = triton.compile(source, GPUTarget("cuda", arch, 32), options)
+            compiled = run(kernel, *arguments, grid=grid, warmup=True, **options)
             assert compiled.asm["cubin"] and compiled.metadata.shared <= SHARED_MEMORY
-            if dtype in (getattr(value, "dtype", None) for value in arguments) or "count" in signature:
-                print(f"{kernel.__name__}:sm{arch}")
 
-    return run
+    triton.runtime.driver.set_active(Driver(architecture))
+    return launch
 
 
 if __name__ == "__main__":
-    for arch, precision, dtype in ((90, "bf16", torch.bfloat16), (75, "fp16", torch.float16)):
-        use_kernels_on_meta(setattr, compiling_for(arch, dtype))
-        for kind in model.BACKBONES.values():
-            with torch.device("meta"):
-                net = kind(pretrained=False, precision=precision).to("meta")
-            batch = meta_batch()
+    for architecture in map(int, sys.argv[1:]):
+        done = set()
+        meta_device.use_kernels_on_meta(launch=compiling(architecture, done))
+        for backbone in model.BACKBONES:
+            net, batch = (
+                meta_device.network(backbone, "bf16" if architecture >= 80 else "fp16"),
+                meta_device.training_batch(),
+            )
             FasterRCNNTrainer(net).train_step(*batch)
-            with torch.no_grad(), net.runtime.weights.in_use():
+            with torch.no_grad():
                 net.eval().detect(batch[0], batch[4], batch[4], 0.05)
+        print(*(f"{name}:sm{architecture}" for name, *_ in done))

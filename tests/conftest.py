@@ -1,11 +1,40 @@
 import os
-import shutil
+import socket
+import sys
 
 import pytest
 
+
+def has_usable_gpu():
+    """A driver, or even a GPU that torch lists, does not mean that torch has code for it."""
+    try:
+        import torch
+
+        return torch.ones(1, device="cuda").add(1).item() == 2
+    except Exception:
+        return False
+
+
 # Triton reads this as it is imported. With no GPU, the kernels run on CPU tensors in its interpreter.
-if not shutil.which("nvidia-smi"):
-    os.environ.setdefault("TRITON_INTERPRET", "1")
+if not has_usable_gpu():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(autouse=True)
+def port(monkeypatch):
+    """A port that the test holds and does not serve, so that no run's plots reach anyone's server."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        number = holder.getsockname()[1]
+        if tiny := sys.modules.get("tiny"):  # it needs torch, which the dashboard's tests do without
+            monkeypatch.setattr(tiny, "OPTIONS", [*tiny.OPTIONS, f"--port={number}"])
+        yield number
+
+
+@pytest.fixture
+def notices(caplog):
+    """The lines that frcnn has logged so far."""
+    return lambda: [record.getMessage() for record in caplog.records if record.name == "frcnn"]
 
 
 @pytest.fixture

@@ -25,9 +25,10 @@ def test_every_source_gives_the_same_detections(detector, tmp_path):
         tmp_path / "a.png",
         str(tmp_path / "a.png"),
         Image.fromarray(HWC).convert("RGBA"),
-        torch.tensor(HWC) / 255,
+        (tmp_path / "a.png").read_bytes(),
     ]
     assert expected and all(detector(source).to_records() == expected for source in sources)
+    assert detector(io.BytesIO(sources[-1])).to_records() == detector(torch.tensor(HWC) / 255).to_records() == expected
     for many in (sources, iter(sources), np.stack([HWC] * 4)):
         assert [found.to_records() for found in detector(many)] == [expected] * 4
     assert [found.to_records() for found in detector(tmp_path)] == [expected]
@@ -41,7 +42,7 @@ def test_a_large_jpeg_is_shrunk_while_decoding_and_answered_in_its_own_pixels(de
     assert tiny.matched_share(*((one.bbox, one.labels, one.scores) for one in (shrunk, whole)), 0.9, 0.02) > 0.8
 
 
-def test_a_stream_holds_few_images_and_copies_a_reused_buffer(detector):
+def test_a_stream_answers_each_frame_as_it_comes_and_copies_a_reused_buffer(detector):
     frames, buffer = iter(range(10**6)), HWC.copy()
 
     def camera():
@@ -49,8 +50,10 @@ def test_a_stream_holds_few_images_and_copies_a_reused_buffer(detector):
             buffer[:] = tiny.picture(seed).transpose(1, 2, 0)
             yield buffer
 
-    assert next(detector(camera())).to_records() == detector(HWC).to_records()
-    assert next(frames) <= 64
+    stream = detector(camera())
+    first, _ = next(stream), next(stream)
+    assert first.to_records() == detector(HWC).to_records() and first.draw() == detector(HWC).draw()
+    assert next(frames) == 2
 
 
 def test_errors_name_the_file(detector, tmp_path):

@@ -32,7 +32,7 @@ def commands(page):
 def workspace(cli, shapes, monkeypatch):
     """The files that the examples name."""
     tiny.save_imagenet_weights("imagenet.pt")
-    monkeypatch.setattr(model.pretrained, "locate", lambda *_: "imagenet.pt")
+    monkeypatch.setattr(model.io.pretrained, "locate", lambda *_: "imagenet.pt")
     shutil.copytree(shapes, "my_folder")
     shutil.copytree(shapes, "VOCdevkit/VOC2007")
     os.mkdir("photos")
@@ -77,7 +77,7 @@ def test_the_notebook_runs_and_shows_every_step(narrow, tmp_path):
 import sys; sys.path[:0] = {[str(tiny.ROOT), str(tiny.ROOT / "tests")]}
 import model, tiny
 tiny.narrow_vgg16()
-model.pretrained.locate = lambda *_: "imagenet.pt"
+model.io.pretrained.locate = lambda *_: "imagenet.pt"
 """
     notebook = nbformat.read(DOCS / "walkthrough.ipynb", 4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell(setup))

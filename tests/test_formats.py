@@ -21,9 +21,9 @@ def test_a_checkpoint_gives_the_detections_that_it_gave(narrow):
     assert tiny.matched_share(expected, [part[0] for part in net.predict([tiny.picture()])]) >= 0.95
 
 
-def test_a_run_folder_resumes_with_its_momentum_and_records(cli, shapes):
+def test_a_run_folder_resumes_with_its_momentum_and_records(cli, shapes, port):
     shutil.copytree(VERSION_1, "runs/old")
-    cli("train", "--env=old", "--resume", f"--data={shapes}")
+    cli("train", "--env=old", "--resume", f"--data={shapes}", f"--port={port}")
     run = torch.load("runs/old/last.pt", weights_only=True)["run"]
     assert run["step"] == 16
     assert run["history"][0] == json.loads((VERSION_1 / "metrics.jsonl").read_text().splitlines()[0])

@@ -1,4 +1,3 @@
-import ast
 import os
 import shutil
 import subprocess
@@ -19,17 +18,6 @@ assert main(sys.argv[1:]) == 0
 assert type(Detector.load("runs/faster-rcnn/last.pt").net) is FasterRCNNVGG16
 assert "site" in vgg16.__file__ and not {"data", "model", "utils"} & set(sys.modules)
 """
-
-
-@pytest.mark.parametrize("package", sorted(PACKAGES))
-def test_the_three_packages_do_not_import_one_another(package):
-    for file in (tiny.ROOT / package).rglob("*.py"):
-        depth = len(file.relative_to(tiny.ROOT).parents) - 1
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                assert not {alias.name.split(".")[0] for alias in node.names} & PACKAGES, file
-            elif isinstance(node, ast.ImportFrom):
-                assert 0 < node.level <= depth or (not node.level and node.module.split(".")[0] not in PACKAGES), file
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

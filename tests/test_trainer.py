@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 import model
+from model.padding import pad_rows
 from trainer import FasterRCNNTrainer
 
 pytestmark = pytest.mark.usefixtures("narrow")
@@ -14,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("narrow")
 
 @pytest.mark.parametrize(("use_adam", "clip_norm"), [(False, 0), (False, 0.5), (True, 0)])
 def test_steps_equal_torchs_optimisers(monkeypatch, use_adam, clip_norm):
-    monkeypatch.setattr(model.optimizer, "CPU_CHUNK", 1000)
+    monkeypatch.setattr(model.ops.portable, "CPU_CHUNK", 1000)
     ours = tiny.trainer_without_sampling(
         tiny.network(), lr=1e-3, weight_decay=0.1, use_adam=use_adam, clip_norm=clip_norm
     )
@@ -29,11 +30,13 @@ def test_steps_equal_torchs_optimisers(monkeypatch, use_adam, clip_norm):
     optimizer = torch.optim.Adam(groups) if use_adam else torch.optim.SGD(groups, momentum=0.9)
     for step in range(3):
         optimizer.zero_grad()
+        torch.manual_seed(step)  # the sample's order decides the last bits, which Adam magnifies
         expected = theirs(*tiny.example(step))
         expected.total_loss.backward()
         if clip_norm:
             assert torch.nn.utils.clip_grad_norm_(theirs.parameters(), clip_norm) > clip_norm
         optimizer.step()
+        torch.manual_seed(step)
         assert_close(ours.train_step(*tiny.example(step)), expected)
     assert_close(ours.faster_rcnn.state_dict(), theirs.faster_rcnn.state_dict())
 
@@ -47,8 +50,8 @@ def test_losses_and_gradients_do_not_depend_on_padding_or_batch_mates(seed):
 
     sizes = [imgs.shape[2:] for imgs, _, _ in examples]
     imgs = torch.cat([F.pad(x, (0, 160 - x.shape[3], 0, 128 - x.shape[2]), value=7) for x, _, _ in examples])
-    bboxes = torch.cat([model.pad_rows(bbox, 8, torch.nan) for _, bbox, _ in examples])
-    labels = torch.cat([model.pad_rows(label, 8, -1) for _, _, label in examples])
+    bboxes = torch.cat([pad_rows(bbox, 8, torch.nan) for _, bbox, _ in examples])
+    labels = torch.cat([pad_rows(label, 8, -1) for _, _, label in examples])
     together = torch.stack(trainer(imgs, bboxes, labels, 1.0, sizes))
     assert_close(together, alone)
     assert_close(
@@ -121,3 +124,52 @@ def test_bad_arguments_are_named():
         trainer.train_step(imgs.byte(), bboxes, labels)
     with pytest.raises(ValueError, match=r"\(N, G, 4\)"):
         trainer.train_step(imgs, bboxes[0], labels[0])
+
+
+def test_buffers_are_guarded_too():
+    net = tiny.network()
+    net.extractor.insert(1, torch.nn.BatchNorm2d(8))
+    trainer, (imgs, bboxes, labels) = FasterRCNNTrainer(net), tiny.example()
+    trainer.train_step(imgs, bboxes, labels)
+    before = copy.deepcopy(net.state_dict())
+    assert before["extractor.1.running_mean"].any()
+    trainer.train_step(imgs * torch.nan, bboxes, labels)
+    assert_close(net.state_dict(), before, atol=0, rtol=0)
+
+
+SCHEDULERS = {
+    "cosine": lambda optimizer: torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 4),
+    "one cycle": lambda optimizer: torch.optim.lr_scheduler.OneCycleLR(optimizer, [0.01, 0.02], total_steps=10),
+}
+
+
+@pytest.mark.filterwarnings("error:.*lr_scheduler.step")
+@pytest.mark.parametrize("scheduler", SCHEDULERS)
+@pytest.mark.parametrize("own_backward", [False, True])
+def test_torchs_schedulers_drive_the_optimiser(scheduler, own_backward):
+    ours, theirs = (tiny.trainer_without_sampling(tiny.network(), lr=0.01) for _ in range(2))
+    groups = [[p for name, p in theirs.named_parameters() if name.endswith(kind)] for kind in ("weight", "bias")]
+    optimizer = torch.optim.SGD(
+        [{"params": groups[0], "weight_decay": 5e-4}, {"params": groups[1], "lr": 0.02}], lr=0.01, momentum=0.9
+    )
+    for trainer, stepper in ((ours, ours.optimizer), (theirs, optimizer)):
+        schedule = SCHEDULERS[scheduler](stepper)
+        for step in range(3):
+            if own_backward or trainer is theirs:
+                stepper.zero_grad()
+                trainer(*tiny.example(step)).total_loss.backward()
+                stepper.step()
+            else:
+                trainer.train_step(*tiny.example(step))
+            schedule.step()
+    assert ours.optimizer.lr == optimizer.param_groups[0]["lr"] != 0.01
+    assert_close(ours.faster_rcnn.state_dict(), theirs.faster_rcnn.state_dict(), atol=1e-4, rtol=1e-3)
+
+
+def test_a_new_head_is_taken_up_by_the_same_trainer():
+    trainer = FasterRCNNTrainer(net := tiny.network())
+    trainer.train_step(*tiny.example())
+    net.head = model.VGG16RoIHead(7, 7, 1 / 16, net.head.classifier)
+    before = net.head.score.weight.clone()
+    trainer.train_step(*tiny.example())
+    assert not torch.equal(net.head.score.weight, before) and trainer.meters.confusion()[1].shape == (7, 7)

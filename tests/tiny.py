@@ -1,6 +1,7 @@
 """A narrow VGG16 and inputs for it. Run as a script, this is `train.py` with that network."""
 
 import os
+import platform
 import sys
 import time
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parent.parent
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-OPTIONS = ["--pretrained=false", "--min-size=96", "--anchor-scales=2,3,4", "--device=cpu", "--port=1"]
+DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" or not torch.cuda.is_available() else "cuda"
+HAS_INT8 = platform.machine() in ("x86_64", "AMD64")
+OPTIONS = ["--pretrained=false", "--min-size=96", "--anchor-scales=2,3,4", "--device=cpu"]
 
 
 def narrow_vgg16(set_attribute=setattr):
@@ -26,6 +28,7 @@ def network(seed=0, precision="fp32", **settings):
     torch.manual_seed(seed)
     settings = {"n_fg_class": 3, "anchor_scales": (2, 3, 4), "min_size": 96, "max_size": 160} | settings
     net = FasterRCNNVGG16(pretrained=False, precision=precision, **settings)
+    net.freeze_early_layers()
     with torch.no_grad():
         for name, parameter in net.named_parameters():
             if name.endswith("bias"):
@@ -70,6 +73,11 @@ def example(seed=0, size=(96, 128), boxes=3):
 
 def picture(seed=0, size=(90, 120)):
     return torch.randint(256, (3, *size), generator=torch.Generator().manual_seed(seed), dtype=torch.uint8).numpy()
+
+
+def detections(net, image=None):
+    """(bbox, label, score) for one image."""
+    return [part[0] for part in net.predict([picture() if image is None else image])]
 
 
 def matched_share(expected, found, iou=0.99, score=1e-3):

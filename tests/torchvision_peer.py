@@ -18,3 +18,10 @@ def seeded_peer(v2, classes=5, min_size=128, max_size=200):
             elif isinstance(module, torch.nn.Conv2d | torch.nn.Linear):
                 module.weight.normal_(0, (0.3 if "bbox_pred" in name else 1.3) / module.weight[0].numel() ** 0.5)
     return peer.eval()
+
+
+@torch.no_grad()
+def peer_detections(peer, image):
+    """(bbox, label, score), in our conventions."""
+    (found,) = peer([torch.from_numpy(image) / 255])
+    return found["boxes"][:, [1, 0, 3, 2]], found["labels"] - 1, found["scores"]

@@ -27,11 +27,11 @@ def chosen_checkpoint(config: utils.Config) -> tuple[str, utils.RunFolder | None
     return path, run
 
 
-def announce(action: str, path: str, run: utils.RunFolder | None) -> None:
-    """Name the checkpoint in use, and say if its training has not ended."""
-    say(f"{action} {path}")
+def announce(action: str, path: str, run: utils.RunFolder | None, net: model.FasterRCNN | None = None) -> None:
+    """Name the checkpoint in use and how `net` runs, and say if its training has not ended."""
+    say(f"{action} {path} {net.describe_paths()}" if net else f"{action} {path}")
     if run and not run.report.exists():  # which spares reading a finished run's checkpoint twice
-        extras = model.read_checkpoint(path).extras
+        extras = model.io.read_checkpoint(path).extras
         if "run" in extras and "optimizer" in extras:
             step = extras["run"]["step"]
             say(f"that run is unfinished, at step {step:,}; train --env={run.path.name} --resume goes on with it")

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from .. import data, model, utils
 from .console import progress
 from .datasets import require_readable, resized_sizes
+from .models import make_room_for
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,7 @@ class Evaluation:
 
 def evaluate(net: model.FasterRCNN, dataset: data.Dataset, config: utils.Config) -> Evaluation:
     count = min(len(dataset), config.test_num or len(dataset))
+    make_room_for(dataset, net, config)
     try:
         found = dict(utils.gather(predict_share(net, dataset, count, config)))
     except data.ImageError:
@@ -46,27 +46,23 @@ def evaluate(net: model.FasterRCNN, dataset: data.Dataset, config: utils.Config)
 
 def predict_share(
     net: model.FasterRCNN, dataset: data.Dataset, count: int, config: utils.Config
-) -> list[tuple[int, model.Prediction]]:
+) -> list[tuple[int, model.engine.Prediction]]:
     sizes = resized_sizes(net, dataset)
-    order = np.lexsort(sizes[:count].T)[utils.rank() :: utils.world_size()].tolist()  # like shapes make full batches
+    order = model.engine.batching_order(net, sizes[:count].tolist())[utils.rank() :: utils.world_size()]
     threshold = net.score_thresh if config.score_thresh is None else config.score_thresh
-    length = model.window_length(net)
+    window = model.engine.window_length(net)
 
-    def read(index: int) -> tuple[int, np.ndarray]:
-        return index, dataset.read(index, data.decode_size(sizes[index]))
+    def read(index: int) -> model.engine.Photo:
+        pixels = dataset.read(index, data.decode_size(sizes[index]))
+        return model.engine.Photo(pixels, tuple(dataset.sizes[index].tolist()), index)
 
-    found: list[tuple[int, model.Prediction]] = []
-    images = progress(
-        data.prefetch(read, order, config.num_workers, 2 * length), f"scoring {dataset.split}", len(order)
+    found = model.engine.predict_photos(
+        net, data.prefetch(read, order, config.num_workers, 2 * window), threshold, window
     )
-    for window in data.windows(images, length):
-        indices, pixels = zip(*window, strict=True)
-        original_sizes = dataset.sizes[list(indices)].tolist()
-        found += zip(indices, model.predict_images(net, pixels, threshold, original_sizes), strict=True)
-    return found
+    return [(photo.source, one) for photo, one in progress(found, f"scoring {dataset.split}", len(order))]
 
 
-def image_result(found: model.Prediction, truth: data.Annotation) -> utils.ImageResult:
+def image_result(found: model.engine.Prediction, truth: data.Annotation) -> utils.ImageResult:
     return utils.ImageResult(
         path=truth.path,
         bbox=found.bbox,

@@ -52,7 +52,7 @@ class TrainingLoop:
                         self.train_epoch()
                     validation = self.validate()
                 self.finish(validation if self.test is self.val else self.score(self.test))
-            except (utils.Stopped, data.DataError):
+            except (utils.Stopped, data.DataError, MemoryError):
                 self.saver.wait()
                 say(f"stopped; train --env={self.config.env} --resume goes on from step {self.saved_step}")
                 raise
@@ -73,7 +73,7 @@ class TrainingLoop:
                     if self.step % self.config.plot_every == 0 or self.step % steps == 0:
                         bar.set_postfix_str(f"loss {self.record_losses():.3f}", refresh=False)
                         self.show_pictures(batch.examples[0].index_in_dataset)
-        except data.DataError:
+        except (data.DataError, model.engine.StepTooLarge):
             self.save_last()
             self.saver.wait()  # while signals are held: torchrun sends one as soon as any process has ended
             raise
@@ -102,7 +102,8 @@ class TrainingLoop:
         (torch.cuda.manual_seed if net.device.type == "cuda" else torch.default_generator.manual_seed)(seed)
         images = [torch.from_numpy(example.image) for example in batch.examples]
         sizes, scales = [example.size for example in batch.examples], [example.scale for example in batch.examples]
-        imgs = net.preprocessor(images, sizes, net.canvas_size(batch.canvas), net.device)
+        with model.engine.advising(f"{net.device} has no room for a batch of images; lower --batch-size"):
+            imgs = net.preprocessor(images, sizes, net.canvas_size(batch.canvas), net.device)
         self.learner.train_step(imgs, batch.bboxes, batch.labels, scales, sizes, batch.crowds)
         self.step += 1
 
@@ -194,7 +195,7 @@ class TrainingLoop:
                 self.saver.wait()
         self.saved_step = self.step
 
-    def restore(self, checkpoint: model.Checkpoint) -> None:
+    def restore(self, checkpoint: model.io.Checkpoint) -> None:
         state = checkpoint.extras.get("run")
         if state is None:
             raise model.CheckpointError(f"{checkpoint.source}: was not written by this run, so it cannot be resumed")

@@ -2,9 +2,8 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -27,9 +26,3 @@ def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def windows(items: Iterable[T], length: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while window := list(islice(iterator, length)):
-        yield window

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from golden import weights
-from tiny import DEVICE, matched_share, trainer_without_sampling
+from tiny import DEVICE, HAS_INT8, matched_share, trainer_without_sampling
 from torch.testing import assert_close
 
 import model
@@ -37,6 +37,7 @@ def loaded(tmp_path_factory):
 
 @pytest.fixture
 def net(loaded):
+    loaded.runtime.plain = False
     loaded.runtime.precision, loaded.preprocessor.min_size = "fp32", 240
     return loaded.eval()
 
@@ -83,7 +84,12 @@ def test_proposal_targets():
     assert (label == 0).sum() == GOLDEN["roi_n_negatives"]
 
 
-def test_detections(net):
+BOTH_PATHS = pytest.mark.parametrize("plain", [False, True], ids=["fast", "plain"])
+
+
+@BOTH_PATHS
+def test_detections(net, plain):
+    net.runtime.plain = plain
     prepared = net.preprocessor([golden("image")])
     for found in (net.predict([GOLDEN["image"]]), net.predict(prepared, [(240, 320)])):
         (bbox,), (label,), (score,) = found
@@ -101,14 +107,13 @@ def test_resized_detections(net):
 @pytest.mark.parametrize(("precision", "tolerance"), [("bf16", 0.02), ("int8", 0.08)])
 def test_low_precision_stays_close(net, precision, tolerance):
     """On fixed regions: an untrained RPN's ranking, and so NMS, turns on the last bits."""
-    if precision == "int8" and DEVICE != "cpu":
-        pytest.skip("int8 runs on the CPU")
+    if precision == "int8" and (DEVICE != "cpu" or not HAS_INT8):
+        pytest.skip("int8 runs on x86-64 CPUs")
 
     @torch.no_grad()
     def logits():
         x, rois = net.preprocessor([golden("image")]), golden("pred_bbox")[:20]
-        net.runtime.refresh(net)
-        with net.runtime.weights.in_use(), net.runtime.autocast(x.device):
+        with net.running():
             return net.head(net.extractor(x), rois, rois.new_zeros(20).long())[1].float()
 
     exact = logits()
@@ -116,7 +121,9 @@ def test_low_precision_stays_close(net, precision, tolerance):
     assert 0 < (logits() - exact).norm() / exact.norm() < tolerance
 
 
-def test_losses_and_gradients(net):
+@BOTH_PATHS
+def test_losses_and_gradients(net, plain):
+    net.runtime.plain = plain
     trainer = trainer_without_sampling(net.train())
     losses = trainer(net.preprocessor([golden("image")]), golden("image_bbox")[None], golden("image_label")[None], 1.0)
     assert_close(torch.stack(losses), golden("losses"), rtol=1e-4, atol=0)

@@ -13,6 +13,7 @@ COMMANDS = {
     "predict": "find objects in image files or folders",
     "check": "describe a data set and its faults, without training",
     "export": "write a detector as one ONNX graph",
+    "doctor": "try each fast path on this machine, and time a step and a prediction",
     "demo": "make a small data set, train on it, score it and draw the results",
 }
 RECIPES: dict[str, dict[str, Any]] = {
@@ -177,12 +178,29 @@ class Config:
     anchor_scales: tuple[float, ...] | None = option(
         None,
         several(POSITIVE),
-        "train check",
+        f"{LOADING} check",
         "anchor sides, in strides of the feature map",
-        "8,16,32, or 8 for resnet50-fpn",
+        "8,16,32, 8 for resnet50-fpn, or the checkpoint's",
     )
     ratios: tuple[float, ...] | None = option(
-        None, several(POSITIVE), "train check", "anchor heights over widths", "0.5,1,2"
+        None, several(POSITIVE), f"{LOADING} check", "anchor heights over widths", "0.5,1,2, or the checkpoint's"
+    )
+    norm_eps: float | None = option(
+        None, NON_NEGATIVE, LOADING, "the batch norms' eps in a torchvision file; 0 if built on COCO_V1", "0.00001"
+    )
+    nms_thresh: float | None = option(
+        None,
+        number(float, 0, 1),
+        LOADING,
+        "a detection goes if its IoU with a better one of its class is above this",
+        "0.3, 0.5 for resnet50-fpn, or the checkpoint's",
+    )
+    max_detections: int | None = option(
+        None,
+        COUNT,
+        LOADING,
+        "the most detections in an image",
+        "all; for resnet50-fpn 100, or twice the data's fullest image if that is more",
     )
 
     recipe: str = option("paper", choice(*RECIPES), "train", "a named set of the options below: paper or fast")
@@ -216,12 +234,18 @@ class Config:
         0, number(int, 0, 2**32 - 1), "train demo", "decides the new weights, the data's order and the samples"
     )
 
-    device: str = option("auto", nonempty, "train eval predict demo", "auto, cpu, cuda or cuda:N")
+    device: str = option("auto", nonempty, "train eval predict demo doctor", "auto, cpu, cuda or cuda:N")
     precision: str = option(
         "auto",
         choice("auto", "fp32", "bf16", "fp16", "int8"),
-        "train eval predict demo",
+        "train eval predict demo doctor",
         "auto, fp32, bf16, fp16 or, to predict on a CPU, int8",
+    )
+    plain: bool = option(
+        False,
+        switch,
+        "train eval predict demo doctor",
+        "ordinary PyTorch modules and torchvision's operators, with no fast path",
     )
     num_workers: int = option(8, number(int, 0, 256), "train eval predict", "threads that read images")
     test_num: int | None = option(None, COUNT, "train eval", "score only the first so many images", "all")
@@ -238,7 +262,9 @@ class Config:
         "where to write; in predict, a .json or .csv name writes that file alone",
         "eval in the run's folder, predictions, contact_sheet.jpg or model.onnx; numbered if other results are there",
     )
-    json: bool = option(False, switch, "eval predict check", "print the result as JSON, alone on standard output")
+    json: bool = option(
+        False, switch, "eval predict check doctor", "print the result as JSON, alone on standard output"
+    )
 
     inputs: tuple[str, ...] = ()  # predict's files and folders
     given: frozenset[str] = frozenset()  # the options that were typed

@@ -65,10 +65,8 @@ def gather(items: list[T]) -> list[T]:
 def share_weights(net: nn.Module) -> None:
     """Give every process the first one's weights."""
     if world_size() > 1:
-        weights = net.state_dict()
-        for tensor in weights.values():
+        for tensor in net.state_dict().values():
             dist.broadcast(tensor, 0)
-        net.load_state_dict(weights)  # a broadcast does not count as a change, so working copies would miss it
 
 
 class GradientAverager:
@@ -77,14 +75,13 @@ class GradientAverager:
     def __init__(self) -> None:
         self._views: list[Tensor] = []
 
-    def store(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-        if not self._views:
+    def store(self, tensors: Sequence[Tensor]) -> None:
+        if [view.shape for view in self._views] != [tensor.shape for tensor in tensors]:
             self._flat = tensors[0].new_empty(sum(map(torch.numel, tensors)), dtype=torch.float32)
             parts = zip(self._flat.split([tensor.numel() for tensor in tensors]), tensors, strict=True)
             # Each view keeps its tensor's layout, channels-last or not.
             self._views = [part.as_strided(t.shape, torch.empty_like(t, device="meta").stride()) for part, t in parts]
         torch._foreach_copy_(self._views, list(tensors))
-        return ()
 
     def average(self) -> list[Tensor]:
         dist.all_reduce(self._flat.div_(world_size()))

@@ -13,7 +13,7 @@ import filelock
 from ..files import PARTIAL_SUFFIX, atomic_write, naming, write_json
 from ..options.config import OPTIONS, Config, UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # version 1 lacks a few options, whose defaults are how it behaved
 
 
 @dataclass(frozen=True)
@@ -90,8 +90,8 @@ class RunFolder:
             saved = dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError) as error:
             raise ValueError(f"{file}: is damaged: {error}") from None
-        if (version := saved.get("format_version")) != FORMAT_VERSION:
-            raise ValueError(f"{file}: has format version {version}, and this release reads {FORMAT_VERSION}")
+        if (version := saved.get("format_version")) not in (1, FORMAT_VERSION):
+            raise ValueError(f"{file}: has format version {version}, and this release reads up to {FORMAT_VERSION}")
         options: Any = {
             key: tuple(saved[key]) if isinstance(saved[key], list) else saved[key] for key in saved.keys() & OPTIONS
         }

@@ -1,0 +1,23 @@
+"""Models to and from files: checkpoints, other projects' files, ImageNet weights, fine-tuning and export."""
+
+from .checkpoint import Checkpoint, read_checkpoint
+from .export import export_onnx
+from .files import CheckpointError
+from .fine_tuning import fine_tuned
+from .pretrained import Pretrained, load_resnet50, load_vgg16, weights_to_be_replaced
+from .storable import BACKBONES, Storable, build
+
+__all__ = [
+    "BACKBONES",
+    "Checkpoint",
+    "CheckpointError",
+    "Pretrained",
+    "Storable",
+    "build",
+    "export_onnx",
+    "fine_tuned",
+    "load_resnet50",
+    "load_vgg16",
+    "read_checkpoint",
+    "weights_to_be_replaced",
+]
