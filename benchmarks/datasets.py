@@ -1,12 +1,15 @@
 """Time and memory to open a data set and to check it, for each format and size.
 
 python benchmarks/datasets.py [--formats VOC COCO YOLO COCO+outlines] [--images 10000 100000] [--repeats 3]
+    [--suffix jpg]
+
+Every image is its own noise. Nearly all share their length with others, and as `bmp` all do, which is the hard case
+for finding copies.
 """
 
 import argparse
 import json
 import multiprocessing
-import os
 import random
 import statistics
 import sys
@@ -26,32 +29,31 @@ from data import find_unreadable, inspect_splits, open_splits
 BOXES_PER_IMAGE = 7
 SIDE = 64
 NAMES = [f"class{index:02}" for index in range(20)]
-LINKS_PER_FILE = 1000  # file systems limit them
 
 Objects = list[tuple[int, ...]]  # label, x, y, width, height
 
 
 def write_voc(root: Path, split: str, images: dict[str, Objects]) -> None:
-    for stem, objects in images.items():
+    for name, objects in images.items():
         body = "".join(
             f"\t<object>\n\t\t<name>{NAMES[label]}</name>\n\t\t<pose>Unspecified</pose>\n\t\t<truncated>0</truncated>\n"
             f"\t\t<difficult>0</difficult>\n\t\t<bndbox>\n\t\t\t<xmin>{x + 1}</xmin>\n\t\t\t<ymin>{y + 1}</ymin>\n"
             f"\t\t\t<xmax>{x + w + 1}</xmax>\n\t\t\t<ymax>{y + h + 1}</ymax>\n\t\t</bndbox>\n\t</object>\n"
             for label, x, y, w, h in objects
         )
-        head = f"\t<filename>{stem}.jpg</filename>\n\t<size><width>{SIDE}</width><height>{SIDE}</height></size>\n"
-        (root / f"labels/{stem}.xml").write_text(f"<annotation>\n{head}{body}</annotation>\n")
+        head = f"\t<filename>{name}</filename>\n\t<size><width>{SIDE}</width><height>{SIDE}</height></size>\n"
+        (root / "labels" / name).with_suffix(".xml").write_text(f"<annotation>\n{head}{body}</annotation>\n")
     (root / "ImageSets/Main").mkdir(parents=True, exist_ok=True)
-    (root / f"ImageSets/Main/{split}.txt").write_text("\n".join(images))
+    (root / f"ImageSets/Main/{split}.txt").write_text("\n".join(Path(name).stem for name in images))
 
 
 def write_coco(root: Path, split: str, images: dict[str, Objects], outline_points: int = 0) -> None:
     rest = {"iscrowd": 0} | ({"segmentation": [[123.45] * 2 * outline_points]} if outline_points else {})
     document = {
-        "images": [{"id": int(stem), "file_name": f"{stem}.jpg", "width": SIDE, "height": SIDE} for stem in images],
+        "images": [{"id": id_, "file_name": name, "width": SIDE, "height": SIDE} for id_, name in enumerate(images)],
         "annotations": [
-            {"image_id": int(stem), "category_id": label, "bbox": box, "area": box[2] * box[3], **rest}
-            for stem, objects in images.items()
+            {"image_id": id_, "category_id": label, "bbox": box, "area": box[2] * box[3], **rest}
+            for id_, objects in enumerate(images.values())
             for label, *box in objects
         ],
         "categories": [{"id": label, "name": name} for label, name in enumerate(NAMES)],
@@ -60,13 +62,13 @@ def write_coco(root: Path, split: str, images: dict[str, Objects], outline_point
 
 
 def write_yolo(root: Path, split: str, images: dict[str, Objects]) -> None:
-    for stem, objects in images.items():
+    for name, objects in images.items():
         rows = (
             f"{label} {(x + w / 2) / SIDE:.6f} {(y + h / 2) / SIDE:.6f} {w / SIDE:.6f} {h / SIDE:.6f}\n"
             for label, x, y, w, h in objects
         )
-        (root / f"labels/{stem}.txt").write_text("".join(rows))
-    (root / f"{split}.txt").write_text("".join(f"./images/{stem}.jpg\n" for stem in images))
+        (root / "labels" / name).with_suffix(".txt").write_text("".join(rows))
+    (root / f"{split}.txt").write_text("".join(f"./images/{name}\n" for name in images))
     (root / "data.yaml").write_text(f"train: train.txt\nval: val.txt\nnames: {NAMES}\n")
 
 
@@ -78,19 +80,16 @@ WRITERS = {
 }
 
 
-def write_set(root: Path, kind: str, count: int) -> None:
+def write_set(root: Path, kind: str, count: int, suffix: str) -> None:
     rng = random.Random(0)
     (root / "images").mkdir()
     (root / "labels").mkdir()
     splits: dict[str, dict[str, Objects]] = {"train": {}, "val": {}}
     for index in range(count):
-        image = root / f"images/{index:06}.jpg"
-        if index % LINKS_PER_FILE:
-            os.link(image.with_stem(f"{index - 1:06}"), image)
-        else:
-            Image.new("RGB", (SIDE, SIDE), tuple(rng.randbytes(3))).save(image)
+        image = root / f"images/{index:06}.{suffix}"
+        Image.frombytes("RGB", (SIDE, SIDE), rng.randbytes(3 * SIDE * SIDE)).save(image)
         objects = [(rng.randrange(20), *rng.choices(range(1, SIDE // 2), k=4)) for _ in range(BOXES_PER_IMAGE)]
-        splits["train" if index < 0.8 * count else "val"][image.stem] = objects
+        splits["train" if index < 0.8 * count else "val"][image.name] = objects
     for split, images in splits.items():
         WRITERS[kind](root, split, images)
 
@@ -118,6 +117,7 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=["VOC", "COCO", "YOLO"])
     parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--suffix", choices=["jpg", "bmp"], default="jpg")
     options = parser.parse_args()
     print("| Format | Images | Open, wall / CPU (s) | Check, wall / CPU (s) | Peak added (MiB) | Arrays kept (MiB) |")
     print("|---|--:|--:|--:|--:|--:|")
@@ -126,7 +126,7 @@ def main() -> None:
         for kind in options.formats:
             for count in options.images:
                 with tempfile.TemporaryDirectory() as root:
-                    write_set(Path(root), kind, count)
+                    write_set(Path(root), kind, count, options.suffix)
                     runs = [fresh_process.apply(measure, (root,)) for _ in range(options.repeats)]
                 print(row.format(kind, count, *map(statistics.median, zip(*runs, strict=True))), flush=True)
 

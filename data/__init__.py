@@ -1,18 +1,20 @@
-"""Files to samples to batches: VOC, COCO and YOLO folders, their validation, images and augmentation."""
+"""Files to samples to batches: annotated folders, their validation, images and augmentation."""
 
 from .dataset import Annotation, Dataset, Sample
 from .errors import DataError, ImageError
-from .formats.folder import list_images
+from .formats.folder import CONTACT_SHEET, DRAWN_SUFFIX, list_images
 from .images import as_image, read_image, read_shrunk
 from .inspection import find_unreadable, inspect_splits
 from .loading.augment import Augmentation
 from .loading.batching import Batch, Batches, decode_size
 from .loading.prefetch import prefetch, windows
-from .names import class_key
+from .names import class_key, find_class
 from .splits import Splits, open_dataset, open_splits
 from .synthetic import make_shapes
 
 __all__ = [
+    "CONTACT_SHEET",
+    "DRAWN_SUFFIX",
     "Annotation",
     "Augmentation",
     "Batch",
@@ -25,6 +27,7 @@ __all__ = [
     "as_image",
     "class_key",
     "decode_size",
+    "find_class",
     "find_unreadable",
     "inspect_splits",
     "list_images",

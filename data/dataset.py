@@ -2,13 +2,19 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from .contents import fingerprint
+from .embedded import image_source
 from .images import Size, decode
+
+READING_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +41,12 @@ class Annotation(Objects):
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The N images and B boxes of all splits.
-
-    Flat arrays have no reference counts to write to, so forked workers share their pages instead of copying them.
-    """
+    """The N images and B boxes of all splits, in flat arrays, which take far less memory than objects."""
 
     class_names: tuple[str, ...]
     paths: np.ndarray  # bytes (N,)
     files: np.ndarray  # (N,): equal where two rows are one image file
+    contents: np.ndarray  # (N,): equal where two rows' images have the same bytes
     sizes: np.ndarray  # (N, 2)
     as_stored: np.ndarray  # (N,): the boxes were drawn without the EXIF rotation
     starts: np.ndarray  # (N + 1,): where each image's boxes begin
@@ -93,7 +97,22 @@ class Dataset:
         """The pixels that the boxes were drawn on. A large JPEG may be shrunk, but not below `at_least`."""
         row = self.rows[index]
         needed = None if at_least is None else lambda _: at_least
-        return decode(self._path(row), needed, self.table.as_stored[row])[0]
+        source: Any = image_source(os.fsdecode(self.table.paths[row]))
+        return decode(source, needed, self.table.as_stored[row])[0]
+
+    def subset(self, indices: Sequence[int] | Sequence[bool] | np.ndarray) -> "Dataset":
+        """The images at `indices`, in that order, or those that a mask of booleans selects."""
+        return Dataset(self.table, self.rows[np.asarray(indices)] if len(indices) else self.rows[:0], self.split)
+
+    def fingerprints(self) -> list[str | None]:
+        """For each image, the first 16 hexadecimal digits of its SHA-256, or None if it cannot be read.
+
+        Each call reads the files once, without decoding them.
+        """
+        shares = np.array_split(self.table.paths[self.rows], READING_THREADS)
+        with ThreadPoolExecutor(READING_THREADS) as pool:
+            parts = pool.map(lambda paths: [fingerprint(os.fsdecode(path)) for path in paths], shares)
+            return [each for part in parts for each in part]
 
     def _path(self, row: int) -> Path:
         return Path(os.fsdecode(self.table.paths[row]))

@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 MAX_PIXELS = 150_000_000
 MAX_BOXES = 10_000  # in one image
+MAX_UNNAMED_CLASSES = 10_000
 MAX_JSON_BYTES = 2 << 30
+MAX_XML_BYTES = 512 << 20  # CVAT's one file for a set
+MAX_LABELME_BYTES = 256 << 20  # it may hold the image
 MAX_LIST_BYTES = 256 << 20  # the list of a split's images
 MAX_LABEL_BYTES = 16 << 20  # one image's XML or text
 MAX_CONFIG_BYTES = 1 << 20  # data.yaml, or class names

@@ -1,20 +1,15 @@
 """What a data set holds, and what is wrong with it."""
 
-import hashlib
 import itertools
 import os
-from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from .dataset import Dataset, Table
+from .dataset import READING_THREADS, Dataset
 from .errors import ImageError
 from .splits import Splits
-
-_THREADS = 4
 
 
 def inspect_splits(splits: Splits) -> dict[str, Any]:
@@ -27,6 +22,7 @@ def inspect_splits(splits: Splits) -> dict[str, Any]:
         "test": splits.test.split,
         "val": None if splits.val is None else splits.val.split,
         "splits": {name: _counts(dataset) for name, dataset in splits.by_name.items()},
+        "problems": splits.problems,
         "notes": splits.notes,
         "findings": splits.findings,
         "shared": _shared(splits),
@@ -45,7 +41,7 @@ def find_unreadable(dataset: Dataset) -> dict[int, str]:
                 errors[index] = str(error)
         return errors
 
-    with ThreadPoolExecutor(_THREADS) as pool:
+    with ThreadPoolExecutor(READING_THREADS) as pool:
         return {index: error for part in pool.map(check, range(0, len(dataset), 64)) for index, error in part.items()}
 
 
@@ -68,7 +64,7 @@ def _shared(splits: Splits) -> list[dict[str, Any]]:
     """For each pair of splits with images in common: the files in both, and pairs of files with the same bytes."""
     table = splits.train.table
     paths = [os.fsdecode(path) for path in table.paths]
-    contents = _contents(table, paths)
+    contents = table.contents
     shared = []
     for first, second in itertools.combinations(splits.by_name.values(), 2):
         if frozenset((first.split, second.split)) in splits.nested:
@@ -85,18 +81,3 @@ def _shared(splits: Splits) -> list[dict[str, Any]]:
                 }
             )
     return shared
-
-
-def _contents(table: Table, paths: list[str]) -> np.ndarray:
-    """A number for each row, equal where the bytes are. Only files of the same length are read."""
-    contents = table.files.copy()
-    by_length = defaultdict(list)
-    for row, path in enumerate(paths):
-        with suppress(OSError):  # already among the findings, as an unreadable header
-            by_length[os.path.getsize(path)].append(row)
-    first_with: dict[bytes, int] = {}
-    for rows in by_length.values():
-        for row in rows if len(rows) > 1 else ():
-            with suppress(OSError), open(paths[row], "rb") as stream:
-                contents[row] = first_with.setdefault(hashlib.file_digest(stream, "sha256").digest(), contents[row])
-    return contents

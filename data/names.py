@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 SPLIT_WORDS = {
     "train": "train",
@@ -19,6 +20,25 @@ _FILLERS = {"obj", "data", "set", "image", "images", "label", "labels", "annotat
 def class_key(name: str) -> str:
     """A class name without its case, spacing or Unicode form."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def spelling(name: str) -> str:
+    """A class name as it reads: with its case, but without differences that cannot be seen."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def find_class(name: str, class_names: Sequence[str]) -> int | None:
+    """The label of the class that is spelled as `name`, or else of the only one that is a variant of it."""
+    for form in spelling, class_key:
+        wanted = form(name)
+        if len(labels := [label for label, other in enumerate(class_names) if form(other) == wanted]) == 1:
+            return labels[0]
+    return None
+
+
+def split_key(name: str) -> str:
+    """The name by which a split is known."""
+    return split_named(name) or name.lower()
 
 
 def split_named(name: str) -> str | None:

@@ -1,5 +1,6 @@
 """Writes small data sets as labelling tools do. Objects are (name, x1, y1, x2, y2), as files spell them."""
 
+import itertools
 import json
 from xml.sax.saxutils import escape
 
@@ -8,6 +9,7 @@ from PIL import Image
 SIZE = (40, 30)  # width, height
 DOG = ("dog", 5, 3, 21, 13)
 CAT = ("cat", 11, 7, 31, 25)
+_SERIAL = itertools.count()
 
 
 def write(path, content):
@@ -17,13 +19,14 @@ def write(path, content):
 
 
 def write_image(path, size=SIZE, orientation=None):
-    """Black on the left, white on the right."""
+    """Black on the left, white on the right. Each is other bytes, as photographs are."""
     path.parent.mkdir(parents=True, exist_ok=True)
     image = Image.new("RGB", size, "white")
     image.paste("black", (0, 0, size[0] // 2, size[1]))
     exif = Image.Exif()
     if orientation:
         exif[0x0112] = orientation
+    exif[0x010E] = f"{next(_SERIAL):06}"  # its description
     image.save(path, exif=exif)
     return path
 
@@ -87,6 +90,38 @@ def write_yolo(image_folder, label_folder, images):
         write_image(image_folder / f"{stem}.jpg")
         if objects is not None:
             write(label_folder / f"{stem}.txt", objects if isinstance(objects, str | bytes) else yolo_rows(objects))
+
+
+def labelme_document(image_path, objects=(DOG,)):
+    """An object may also be a whole shape."""
+    shapes = [
+        item
+        if isinstance(item, dict)
+        else {"label": item[0], "points": [item[1:3], item[3:]], "shape_type": "rectangle"}
+        for item in objects
+    ]
+    document = {"version": "5.4.1", "flags": {}, "shapes": shapes, "imagePath": image_path, "imageData": None}
+    return document | {"imageHeight": SIZE[1], "imageWidth": SIZE[0]}
+
+
+def write_labelme(folder, images):
+    for stem, objects in images.items():
+        write_image(folder / f"{stem}.jpg")
+        write(folder / f"{stem}.json", json.dumps(labelme_document(f"{stem}.jpg", objects)))
+    return folder
+
+
+def write_cvat(root, images, meta=""):
+    """`images` maps each name, or each subset and name, to its objects or to the XML of its shapes."""
+    body = ""
+    for key, objects in images.items():
+        subset, name = key if isinstance(key, tuple) else ("", key)
+        write_image(root / "images" / subset / name)
+        if not isinstance(objects, str):
+            objects = "".join('<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'.format(*item) for item in objects)
+        body += f'<image name="{name}" subset="{subset}" width="{SIZE[0]}" height="{SIZE[1]}">{objects}</image>\n'
+    write(root / "annotations.xml", f"<annotations><version>1.1</version><meta>{meta}</meta>\n{body}</annotations>")
+    return root
 
 
 def objects_in(dataset, index=0, origin=0):

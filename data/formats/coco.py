@@ -5,22 +5,28 @@ import re
 from typing import Any
 
 from ..errors import MAX_JSON_BYTES
-from ..names import SPLIT_WORDS, class_key, split_named
-from .folder import Folder, parent, read_text, stem
-from .matching import Finder, nearest
-from .source import UNSPLIT, Box, Record, Source, flag, number, stated_size
+from ..names import SPLIT_WORDS, split_key, split_named
+from .folder import Folder, parent, stem
+from .labelme import looks_like_labelme
+from .lookup import add_named_images
+from .shapes import bounds, run_length_bounds, turned
+from .source import UNSPLIT, Box, Record, Source, flag, number, stated_size, text
+from .text import head, read_json
 
 _USUAL_WORDS = {"instances", "annotations", "coco", *SPLIT_WORDS}
+_PLAIN_WORDS = {"instances", "annotations", "coco", "labels", "result"}  # a name of these alone is not a split's
+_NO_BOX: tuple[Any, ...] = (None, [], [0, 0, 0, 0])
 
 
 def recognise(folder: Folder) -> bool:
-    return any(map(_looks_like_coco, folder.files[".json"]))
+    return any(_looks_like_coco(folder, file) for file in folder.files[".json"])
 
 
-def _looks_like_coco(file: str) -> bool:
+def _looks_like_coco(folder: Folder, file: str) -> bool:
     """By its keys, or by its name if it is damaged, so that it is reported and not passed over."""
-    with open(file, "rb") as stream:
-        block = stream.read(1 << 20).replace(b"\0", b"")
+    if looks_like_labelme(file):
+        return False
+    block = head(file, 1 << 20)
     if block.lstrip().startswith(b"["):  # detection results
         return False
     if re.search(rb'"(images|annotations)"\s*:\s*\[', block):
@@ -28,7 +34,8 @@ def _looks_like_coco(file: str) -> bool:
     try:
         json.loads(block)
     except (ValueError, RecursionError):
-        return not _USUAL_WORDS.isdisjoint(_words(file))
+        words = _words(file)
+        return stem(file) not in folder.image_stems and (not _USUAL_WORDS.isdisjoint(words) or words == ["labels"])
     return False
 
 
@@ -37,41 +44,15 @@ def _words(file: str) -> list[str]:
 
 
 def read(source: Source) -> None:
-    files = _annotation_files(source)
-    finder = Finder(source.folder.files["image"], source.folder.root)
-    splits_with_folders = {source.folder.split_of(image) for image in source.folder.files["image"]}
-    for split, file in files.items():
+    groups, categories = [], {}
+    for split, file in _annotation_files(source).items():
         with source.problems.reading(file):
-            records, categories = _parse(file)
-            found = []
-            for record in records:
-                images = finder.find(record.image)
-                if split in splits_with_folders and not any(map(split_named, record.image.split("/")[:-1])):
-                    # A namesake in another split's folder must not stand in for a missing image.
-                    images = [image for image in images if source.folder.split_of(image) in (split, None)]
-                found.append(nearest(source, images, file, split))
-            if len(files) > 1 and not any(found):  # as when only val2017 was downloaded
-                source.findings.add("splits with none of their images present, left out", file)
-                continue
-            _add_records(source, split, records, found)
-            source.class_names += categories.values()
-            source.category_ids[file] = {class_key(name): id_ for id_, name in reversed(categories.items())}
-    for image in sorted(set(source.folder.files["image"]) - {record.image for record in source.records}):
-        source.findings.add("images without an annotation, left out", image)
-
-
-def _add_records(source: Source, split: str, records: list[Record], found: list[list[str]]) -> None:
-    seen = set()
-    for record, images in zip(records, found, strict=True):
-        if len(images) != 1:
-            cause = f"may be {images[0]} or {images[1]}" if images else "was not found"
-            source.problems.add(record.file, f"the image {record.image!r:.200} {cause}")
-        elif images[0] in seen:
-            source.problems.add(record.file, f"two entries describe {images[0]}")
-        else:
-            record.image = images[0]
-            seen.add(record.image)
-            source.add(record, None if split == UNSPLIT else [split])
+            records, categories[file] = _parse(file)
+            groups.append((file, split, records))
+    add_named_images(source, groups)
+    for file in dict.fromkeys(record.file for record in source.records):
+        source.class_lists.append(list(categories[file].values()))
+        source.category_ids[file] = [(name, id_) for id_, name in categories[file].items()]
 
 
 def _annotation_files(source: Source) -> dict[str, str]:
@@ -81,30 +62,40 @@ def _annotation_files(source: Source) -> dict[str, str]:
     official = {parent(file) for file in every if stem(file).startswith("instances_")}
     chosen = []
     for file in every:
-        if (parent(file) not in official or stem(file).startswith("instances_")) and _looks_like_coco(file):
+        if (parent(file) not in official or stem(file).startswith("instances_")) and _looks_like_coco(
+            source.folder, file
+        ):
             chosen.append(file)
         else:
-            source.findings.add("other JSON files left out", file)
+            source.findings.add("other JSON {file|files} left out", file)
     files: dict[str, str] = {}
     for file in chosen:
         named = next((SPLIT_WORDS[word] for word in reversed(_words(file)) if word in SPLIT_WORDS), None)
-        other = UNSPLIT if len(chosen) == 1 else stem(file).lower().removeprefix("instances_")
+        other = UNSPLIT if len(chosen) == 1 else _own_name(source.folder, file)
         split = split_named(stem(file)) or named or source.folder.split_of(file) or other
         if files.setdefault(split, file) != file:
             source.problems.add(file, f"describes the split {split!r}, as does {files[split]}; move one of them away")
     return dict(sorted(files.items(), key=lambda item: item[0] != "train"))
 
 
+def _own_name(folder: Folder, file: str) -> str:
+    """`night` for `instances_night.json`, and for `night/_annotations.coco.json`."""
+    name = folder.names_above(file)[0]
+    is_plain = re.fullmatch(r"[a-z_.]+", stem(file)) and _PLAIN_WORDS.issuperset(_words(file))
+    if is_plain and parent(file) != folder.root and name.lower() not in _PLAIN_WORDS:
+        return split_key(name)
+    return stem(file).lower().removeprefix("instances_")
+
+
 def _parse(file: str) -> tuple[list[Record], dict[int | str, str]]:
     """The records, with images as the file names them, and the class names in id order."""
-    try:
-        document = json.loads(read_text(file, MAX_JSON_BYTES), object_hook=_without_outlines)
-    except json.JSONDecodeError as error:
-        raise ValueError(f"malformed JSON ({error})") from None
+    document = read_json(file, MAX_JSON_BYTES, _without_outlines)
     records = {}
     for id_, entry in _by_id(document, "images").items():
         size = stated_size(entry.get("height"), entry.get("width"))
         records[id_] = Record(file, _text(entry, "file_name"), size, image_id=entry["id"])
+    if records and document.get("annotations") is None:  # as the test splits of challenges are published
+        document = {"categories": [], **document, "annotations": []}
     categories = _by_id(document, "categories")
     names = {id_: _text(entry, "name") for id_, entry in categories.items()}
 
@@ -131,18 +122,37 @@ def _parse(file: str) -> tuple[list[Record], dict[int | str, str]]:
 
 
 def _without_outlines(entry: dict[str, Any]) -> dict[str, Any]:
-    """Outlines would take most of the memory."""
-    entry.pop("segmentation", None)
+    """Outlines would take most of the memory, so only those that must stand in for a box are kept."""
+    if entry.get("segmentation") and entry.get("bbox") not in _NO_BOX:
+        entry["segmentation"] = True
     return entry
 
 
 def _box(entry: dict[str, Any]) -> Box:
-    bbox = entry.get("bbox")
+    bbox, outline = entry.get("bbox"), entry.get("segmentation")
+    if outline and bbox in _NO_BOX:
+        bbox = _around(outline)
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise ValueError(f"bbox is {bbox!r:.60}, not [x, y, width, height]")
     # JavaScript and pandas write NaN as null.
     x, y, width, height, area = [number("nan" if v is None else v, "bbox or area") for v in (*bbox, entry.get("area"))]
-    return Box(x, y, x + width, y + height, crowd=flag(entry.get("iscrowd"), "iscrowd"), area=area)
+    box = Box(x, y, x + width, y + height, crowd=flag(entry.get("iscrowd"), "iscrowd"), area=area)
+    # CVAT writes a turned box unturned, with its angle. The box of an outline is the turned shape's already.
+    if not outline and isinstance(attributes := entry.get("attributes"), dict):
+        return turned(box, number(attributes.get("rotation") or 0, "rotation"))
+    return box
+
+
+def _around(outline: Any) -> list[float]:
+    """The x, y, width and height of polygons, or of a mask's run lengths."""
+    if isinstance(outline, dict):
+        box = run_length_bounds(outline.get("counts"), outline.get("size"))
+    elif isinstance(outline, list):
+        polygons = outline if all(isinstance(part, list) for part in outline) else [outline]
+        box = bounds([number(value, "a polygon's coordinate") for polygon in polygons for value in polygon])
+    else:
+        raise ValueError("has neither a bbox nor a segmentation")
+    return [box.x_min, box.y_min, box.x_max - box.x_min, box.y_max - box.y_min]
 
 
 def _entries(document: Any, key: str) -> list[dict[str, Any]]:
@@ -171,7 +181,7 @@ def _id(entry: dict[str, Any], key: str) -> int | str:
 
 
 def _text(entry: dict[str, Any], key: str) -> str:
-    value = entry.get(key)
-    if not isinstance(value, str | int) or not str(value).strip():
-        raise ValueError(f'"{key}" is missing or is not text in {entry!r:.100}')
-    return str(value).strip()
+    try:
+        return text(entry.get(key), f'"{key}"')
+    except ValueError as error:
+        raise ValueError(f"{error} in {entry!r:.100}") from None

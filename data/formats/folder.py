@@ -1,8 +1,9 @@
-"""The files below a folder, by kind, and their contents within a size limit."""
+"""The files below a folder, by kind."""
 
-import json
 import os
+import unicodedata
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import DataError
@@ -11,37 +12,67 @@ from ..names import split_named
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
+    | {".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx"}
 )
-_KINDS = dict.fromkeys(IMAGE_SUFFIXES, "image") | {".yml": ".yaml", ".labels": ".names"}
+DRAWN_SUFFIX = ".boxes.jpg"
+CONTACT_SHEET = "contact_sheet.jpg"
+
+_UNREAD_IMAGES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".jxl", ".nef", ".psd", ".tga")
+_KINDS = dict.fromkeys(IMAGE_SUFFIXES, "image") | dict.fromkeys(_UNREAD_IMAGES, "unread image")
+_KINDS |= {".yml": ".yaml", ".labels": ".names"}
 _VOC_MASKS = ("SegmentationClass", "SegmentationObject")
+_YOLO_OUTPUTS = tuple(f"{os.sep}runs{os.sep}{task}{os.sep}" for task in ("detect", "obb", "pose", "segment", "track"))
 
 
 def list_images(folder: PathLike) -> list[Path]:
-    """Every image below `folder`, sorted, without hidden files."""
-    return [Path(file) for file in walk(os.fspath(folder)) if kind_of(file) == "image"]
+    """Every image below `folder`, sorted, without hidden files, our own drawings and what run folders hold."""
+    files, _ = walk(os.fspath(folder))
+    runs = _run_folders(os.fspath(folder), files)
+    return [Path(file) for file in files if kind_of(file) == "image" and not _is_ours(file, runs)]
 
 
-def walk(root: str) -> list[str]:
-    """Every visible file below `root`, sorted. Links are followed, but not round a loop."""
-    files = []
+def walk(root: str) -> tuple[list[str], list[str]]:
+    """Every visible file below `root`, sorted, and the links that lead nowhere or back to a folder above them.
+
+    A link that leads nowhere is among the files too, so that a reader which needs it says so.
+    """
+    files, bad_links = [], []
     pending: list[tuple[str, tuple[str, ...]]] = [(root, ())]
     while pending:
         folder, above = pending.pop()
+        real = os.path.join(os.path.realpath(folder), "")
+        if any(other.startswith(real) for other in above):
+            bad_links.append(folder)
+            continue
         try:
-            real = os.path.realpath(folder)
-            if real in above:
-                continue
             with os.scandir(folder) as entries:
                 for entry in entries:
                     if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
                         continue
-                    if entry.is_dir():
+                    if entry.is_symlink() and not os.path.exists(entry):
+                        bad_links.append(entry.path)
+                        files.append(entry.path)
+                    elif entry.is_dir():
                         pending.append((entry.path, (*above, real)))
-                    elif entry.is_file() or not os.path.exists(entry):  # a broken link is reported when it is read
+                    elif entry.is_file():
                         files.append(entry.path)
         except OSError as error:
             raise DataError(f"{folder}: {error.strerror}") from None
-    return sorted(files)
+    return sorted(files), sorted(bad_links)
+
+
+def _run_folders(root: str, files: list[str]) -> tuple[str, ...]:
+    """Those of our runs below `root`, each with its last separator."""
+    folders = [file.removesuffix("config.json") for file in files if file.endswith(os.sep + "config.json")]
+    return tuple(
+        folder
+        for folder in folders
+        if folder != os.path.join(root, "") and any(map(os.path.exists, (folder + "last.pt", folder + "metrics.jsonl")))
+    )
+
+
+def _is_ours(file: str, runs: tuple[str, ...]) -> bool:
+    return file.endswith((DRAWN_SUFFIX, os.sep + CONTACT_SHEET)) or file.startswith(runs)
 
 
 def kind_of(file: str) -> str:
@@ -58,42 +89,68 @@ def stem(file: str) -> str:
     return file.rpartition(os.sep)[2].rpartition(".")[0]
 
 
+def fold(name: str) -> str:
+    """A path as Windows and macOS compare it."""
+    return unicodedata.normalize("NFC", name).lower().replace("\\", "/")
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if kind_of(name) in ("image", ".xml", ".json") else name
+
+
+def as_written(folder: str, path: str) -> str:
+    """Where a path that was written on any system leads from `folder`."""
+    return os.path.normpath(os.path.join(folder, path.replace("\\", "/")))
+
+
+def is_below(path: str, folder: str) -> bool:
+    return (path + os.sep).startswith(os.path.join(folder, ""))
+
+
 class Folder:
     """Paths are absolute strings: `Path` objects would cost more than parsing the annotations."""
 
-    def __init__(self, root: str, files: list[str]) -> None:
+    def __init__(self, root: str, files: Iterable[str] = ()) -> None:
         self.root = root
         self.files: dict[str, list[str]] = defaultdict(list)
+        self.known: set[str] = set()
+        self.image_stems: set[str] = set()
+        self.passed_over: dict[str, str] = {}  # images and labels that are no part of any set, and why
+        self.bad_links: list[str] = []
         self._splits: dict[str, str | None] = {}
         self.add(files)
 
-    def add(self, files: list[str]) -> None:
-        known = {file for kind in self.files.values() for file in kind}
+    def add(self, files: Iterable[str]) -> None:
         for file in files:
-            if file not in known and not parent(file).endswith(_VOC_MASKS):
-                self.files[kind_of(file)].append(file)
+            if file not in self.known:
+                self.known.add(file)
+                self.files[kind := kind_of(file)].append(file)
+                if kind == "image":
+                    self.image_stems.add(stem(file))
+
+    def add_tree(self, top: str) -> None:
+        """Add what lies below `top`, except the outputs of detectors and images that are not photographs."""
+        files, bad_links = walk(top)
+        self.bad_links += bad_links
+        runs = _run_folders(top, files)
+        folders = {parent(file) for file in files}
+        outputs = {one for one in folders if any(name in one[len(top) :] + os.sep for name in _YOLO_OUTPUTS)}
+        for file in files:
+            if _is_ours(file, runs):
+                self.passed_over[file] = "as frcnn wrote {it|them}"
+            elif (folder := parent(file)) in outputs:
+                self.passed_over[file] = "as {it is|they are} a detector's output"
+            elif folder.endswith(_VOC_MASKS):
+                self.passed_over[file] = "as {it is a mask|they are masks}"
+        self.add(file for file in files if file not in self.passed_over)
 
     def split_of(self, file: str) -> str | None:
         """The split that the folders from the root down to `file` name, if any."""
         folder = parent(file)
         if folder not in self._splits:
-            parts = folder.removeprefix(parent(self.root)).split(os.sep)
-            self._splits[folder] = next(filter(None, map(split_named, reversed(parts))), None)
+            self._splits[folder] = next(filter(None, map(split_named, self.names_above(file))), None)
         return self._splits[folder]
 
-
-def read_bytes(file: str, limit: int) -> bytes:
-    with open(file, "rb", buffering=0) as stream:
-        if os.fstat(stream.fileno()).st_size > limit:
-            raise DataError(f"{file}: over the limit of {limit >> 20:,} MiB for such a file")
-        return stream.read()
-
-
-def read_text(file: str, limit: int) -> str:
-    data = read_bytes(file, limit)
-    return data.decode(json.detect_encoding(data))  # UTF-8, -16 or -32, with or without a BOM
-
-
-def read_lines(file: str, limit: int) -> list[str]:
-    """The lines that are not blank, stripped."""
-    return list(filter(None, map(str.strip, read_text(file, limit).splitlines())))
+    def names_above(self, file: str) -> list[str]:
+        """The folders' names from `file` up to the root."""
+        return parent(file).removeprefix(parent(self.root)).split(os.sep)[::-1]

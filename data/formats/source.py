@@ -1,14 +1,17 @@
 """What every format's reader yields: annotations as the files state them, not yet validated."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..errors import MAX_BOXES, Problems, abridge
+from ..errors import MAX_BOXES, Problems
+from ..findings import Findings
 from ..images import Size
 from .folder import Folder
 
 UNSPLIT = "all"
+FAULTY = "as {it has|they have} a problem"
+EXPORT_ADVICE = "export the labels as VOC XML, COCO JSON, YOLO text, LabelMe JSON or CVAT XML for images"
 
 
 class Box(NamedTuple):
@@ -31,6 +34,7 @@ class Record:
     image: str = ""
     size: Size | None = None  # as the annotation states it
     image_id: int | str | None = None
+    splits: Sequence[str] = ()
     fractions: bool = False  # coordinates are fractions of the image's sides
     names: list[str] = field(default_factory=list)
     boxes: list[float] = field(default_factory=list)  # the fields of each Box, end to end
@@ -42,24 +46,6 @@ class Record:
         self.boxes += box
 
 
-class Findings:
-    """What was repaired, dropped or left out: `counts[what][file]`."""
-
-    def __init__(self) -> None:
-        self.counts: dict[str, dict[str, int]] = {}
-
-    def add(self, what: str, file: str, count: int = 1) -> None:
-        files = self.counts.setdefault(what, {})
-        files[file] = files.get(file, 0) + count
-
-    def lines(self) -> list[str]:
-        lines = []
-        for what, files in self.counts.items():
-            named = [file if count == 1 else f"{file} ({count:,})" for file, count in files.items()]
-            lines.append(f"{what} ({sum(files.values()):,}): {abridge(named)}")
-        return lines
-
-
 @dataclass
 class Source:
     """One data set, filled in by its reader."""
@@ -67,16 +53,16 @@ class Source:
     folder: Folder
     problems: Problems
     findings: Findings
+    classes: Sequence[str] | None = None  # as the user gave them
     format: str = ""
     records: list[Record] = field(default_factory=list)
-    splits: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))  # indices into `records`
-    class_names: list[str] = field(default_factory=list)  # those declared, in order
-    category_ids: dict[str, dict[str, int | str]] = field(default_factory=dict)  # COCO's, by file and class key
+    left_out: dict[str, str] = field(default_factory=dict)  # why an image has no record, if not for want of a label
+    class_lists: list[list[str]] = field(default_factory=list)  # the classes that each file declares, in order
+    category_ids: dict[str, list[tuple[str, int | str]]] = field(default_factory=dict)  # COCO's, by file, with names
 
-    def add(self, record: Record, splits: list[str] | None = None) -> None:
+    def add(self, record: Record, splits: Sequence[str] | None = None) -> None:
         """Put a record in `splits`, or else in the one that its folders name."""
-        for split in splits or [self.folder.split_of(record.image) or self.folder.split_of(record.file) or UNSPLIT]:
-            self.splits[split].append(len(self.records))
+        record.splits = splits or (self.folder.split_of(record.image) or self.folder.split_of(record.file) or UNSPLIT,)
         self.records.append(record)
 
 
@@ -94,6 +80,12 @@ def stated_size(height: object, width: object) -> Size | None:
     except (ValueError, OverflowError):
         return None
     return size if min(size) > 0 else None
+
+
+def text(value: object, what: str) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"{what} is missing or is not text")
+    return str(value).strip()
 
 
 def flag(value: object, what: str) -> bool:

@@ -4,28 +4,34 @@ import functools
 import itertools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from ..contents import content_numbers
 from ..dataset import Table
-from ..errors import DataError, ImageError, Problems, TooManyPixels, abridge
+from ..embedded import image_source
+from ..errors import DataError, ImageError, Problems, TooManyPixels
+from ..findings import Findings
 from ..images import Size, read_sizes
-from ..names import class_key
+from .classes import Classes
 from .folder import parent
-from .source import Box, Findings, Record, Source
+from .source import FAULTY, Box, Record, Source
 
 _ROUNDING = 0.05  # pixels by which a box may overhang, through rounded decimals, without a mention
 _UNKNOWN_SIZE = (600, 800)
 
 
-def validate(sources: list[Source], classes: Sequence[str] | None, problems: Problems, findings: Findings) -> Table:
-    """One table with a row for each record, in order. Raises the problems found here or by the readers."""
+def validate(
+    sources: list[Source], given: Sequence[str] | None, problems: Problems, findings: Findings, strict: bool
+) -> Table:
+    """One table with a row for each sound record, in order. If `strict`, raises the problems found so far."""
+    classes = Classes(sources, given)
+    classes.note_merges(findings)
+    frames = [frame for source in sources for frame in _frames(source, classes)]
     records = [record for source in sources for record in source.records]
-    class_names = tuple(classes or _class_names(sources))
-    labels = {class_key(name): label for label, name in enumerate(class_names)}
-    label = _labels(records, labels, class_names, problems)
-    frames = [_frame(record, problems, findings) for record in records]
-    problems.refuse()
+    if strict or not records:
+        problems.refuse()
 
     sizes = np.array([size for size, _ in frames], np.int64)
     owner = np.repeat(np.arange(len(records)), [len(record.names) for record in records])
@@ -33,14 +39,20 @@ def validate(sources: list[Source], classes: Sequence[str] | None, problems: Pro
     boxes = np.fromiter(values, np.float64, len(owner) * len(Box._fields)).reshape(-1, len(Box._fields))
     with np.errstate(all="ignore"):
         bbox, keep = _repair(boxes[:, [1, 0, 3, 2]], sizes[owner], owner, records, findings)
+    label = np.array([classes.labels[name] for record in records for name in record.names], np.int64)
+    kind = label * 4 + (boxes[:, 4] > 0) * 2 + (boxes[:, 5] > 0)  # with the difficult and crowd flags
+    repeated = keep & _repeats(bbox, owner * (4 * len(classes.names)) + kind)
+    _count("repeated {box|boxes} dropped", owner[repeated], records, findings)
+    keep &= ~repeated
     bbox, (difficult, crowd, area) = bbox[keep], boxes[keep, 4:].T
 
     category_ids = sources[0].category_ids if len(sources) == 1 else {}
     documents = {file: index for index, file in enumerate(category_ids)}
     return Table(
-        class_names=class_names,
+        class_names=classes.names,
         paths=np.array([os.fsencode(record.image) for record in records]),
         files=_file_numbers(records),
+        contents=content_numbers([record.image for record in records]),
         sizes=sizes,
         as_stored=np.array([as_stored for _, as_stored in frames]),
         starts=np.searchsorted(owner[keep], np.arange(len(records) + 1)),
@@ -51,64 +63,55 @@ def validate(sources: list[Source], classes: Sequence[str] | None, problems: Pro
         area=np.where(np.isfinite(area) & (area > 0), area, (bbox[:, 2:] - bbox[:, :2]).prod(1, dtype=np.float64)),
         image_ids=np.array([record.image_id for record in records], object),
         documents=np.array([documents.get(record.file, -1) for record in records]),
-        category_ids=[[ids.get(key) for key in labels] for ids in category_ids.values()],
+        category_ids=[_category_ids(ids, classes) for ids in category_ids.values()],
     )
 
 
-def check_classes(classes: Sequence[str]) -> list[str]:
-    names = [name.strip() for name in ([classes] if isinstance(classes, str) else classes)]
-    if not names or not all(names) or len(set(map(class_key, names))) < len(names):
-        raise DataError(f"classes must have distinct names that are not empty, but are: {abridge(names)}")
-    return names
+def _frames(source: Source, classes: Classes) -> list[tuple[Size, bool]]:
+    """The frame of each record. Those with a problem are taken from the source."""
+    frames, sound = [], []
+    for record in source.records:
+        unknown = [name for name in record.names if name not in classes.labels]
+        for name in dict.fromkeys(unknown):
+            source.problems.add(record.file, classes.why_not(name))
+        if (frame := _frame(record, source.problems, source.findings)) and not unknown:
+            frames.append(frame)
+            sound.append(record)
+        else:
+            source.left_out[record.image] = FAULTY
+    source.records = sound
+    return frames
 
 
-def _class_names(sources: list[Source]) -> list[str]:
-    """The declared classes in their order, then any others sorted; each in its first spelling."""
-    declared = [name for source in sources for name in source.class_names]
-    used = dict.fromkeys(name for source in sources for record in source.records for name in record.names)
-    spellings: dict[str, str] = {}
-    for name in *declared, *sorted(used, key=class_key):
-        spellings.setdefault(class_key(name), name)
-    return list(spellings.values())
-
-
-def _labels(records: list[Record], labels: dict[str, int], names: tuple[str, ...], problems: Problems) -> np.ndarray:
-    label_of = functools.cache(lambda name: labels.get(class_key(name), -1))
-    known = abridge(names)
-    found: list[int] = []
-    for record in records:
-        own = list(map(label_of, record.names))
-        if -1 in own:
-            for name in record.names:
-                if label_of(name) < 0:
-                    problems.add(record.file, f"the class {name!r:.80} is not one of: {known}")
-        found += own
-    return np.array(found, np.int64)
-
-
-def _frame(record: Record, problems: Problems, findings: Findings) -> tuple[Size, bool]:
+def _frame(record: Record, problems: Problems, findings: Findings) -> tuple[Size, bool] | None:
     """The size of the image that the boxes were drawn on, and whether that is the stored one, not the upright one."""
     try:
-        upright, stored = read_sizes(record.image)
+        image: Any = image_source(record.image)
+        upright, stored = read_sizes(image)
     except TooManyPixels as error:
         problems.add_error(error)
-        return _UNKNOWN_SIZE, False
+        return None
     except ImageError:
-        findings.add("images with an unreadable header", record.image)
+        findings.add("{image|images} with an unreadable header", record.image)
         return record.size if record.size and max(record.size) < 1 << 20 else _UNKNOWN_SIZE, False
-    if record.size is None or record.size == upright:
-        return upright, False
-    if record.size == stored:
-        findings.add("images left unrotated, as their boxes were drawn on the stored pixels", record.image)
+    if record.size == stored != upright:
+        findings.add("{image|images} left unrotated, as the boxes were drawn on the stored pixels", record.image)
         return stored, True
-    if record.names:
-        # Either the image was resized after labelling or the stated size is wrong, and each needs other boxes.
-        problems.add(
-            record.file,
-            f"states a size of {record.size[1]}x{record.size[0]}, but {record.image} is {upright[1]}x{upright[0]}; "
-            "restore the image that was labelled, or correct the size if the boxes fit this one",
-        )
-    return upright, False
+    if record.size is None or record.size == upright or not record.names:
+        return upright, False
+    # Either the image was resized after labelling or the stated size is wrong, and each needs other boxes.
+    problems.add(
+        record.file,
+        f"states a size of {record.size[1]}x{record.size[0]}, but {record.image} is {upright[1]}x{upright[0]}; "
+        "restore the image that was labelled, or correct the size if the boxes fit this one",
+    )
+    return None
+
+
+def _category_ids(stated: list[tuple[str, int | str]], classes: Classes) -> list[int | str | None]:
+    """One COCO file's id for each label."""
+    ids = {classes.find(name): id_ for name, id_ in reversed(stated)}
+    return [ids.get(label) for label in range(len(classes.names))]
 
 
 def _repair(
@@ -127,15 +130,28 @@ def _repair(
     has_area = finite & (ordered[:, 2:] > ordered[:, :2]).all(1)
     keep = has_area & (bbox[:, 2:] > bbox[:, :2]).all(1)
     for what, affected in {
-        "boxes with swapped corners, sorted": keep & (ordered != stated).any(1),
-        "boxes clipped to the image": keep & (np.abs(bbox - ordered) > _ROUNDING).any(1),
-        "boxes with NaN or infinite corners, dropped": ~finite,
-        "boxes of zero area, dropped": finite & ~has_area,
-        "boxes outside the image, dropped": has_area & ~keep,
+        "{box|boxes} with swapped corners, sorted": keep & (ordered != stated).any(1),
+        "{box|boxes} clipped to the image": keep & (np.abs(bbox - ordered) > _ROUNDING).any(1),
+        "{box|boxes} with NaN or infinite corners, dropped": ~finite,
+        "{box|boxes} of zero area, dropped": finite & ~has_area,
+        "{box|boxes} outside the image, dropped": has_area & ~keep,
     }.items():
-        for row, count in zip(*np.unique(owner[affected], return_counts=True), strict=True):
-            findings.add(what, records[row].file, int(count))
+        _count(what, owner[affected], records, findings)
     return bbox, keep
+
+
+def _repeats(bbox: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """Which boxes have the corners and the kind of an earlier one."""
+    corners = np.ascontiguousarray(bbox).view(np.int64)  # two columns sort faster than four
+    order = np.lexsort((*corners.T, kind))
+    repeats = np.zeros(len(bbox), bool)
+    repeats[order[1:]] = (np.diff(kind[order]) == 0) & (corners[order[1:]] == corners[order[:-1]]).all(1)
+    return repeats
+
+
+def _count(what: str, owners: np.ndarray, records: list[Record], findings: Findings) -> None:
+    for row, count in zip(*np.unique(owners, return_counts=True), strict=True):
+        findings.add(what, records[row].file, int(count))
 
 
 def _file_numbers(records: list[Record]) -> np.ndarray:

@@ -1,112 +1,142 @@
 """YOLO: a text file for each image, with a row for each box."""
 
-import math
 import os
 from collections.abc import Sequence
 
-from ..errors import MAX_LABEL_BYTES
-from .folder import Folder, parent, read_text, stem
-from .matching import nearest, pair_images, read_lists, split_lists
-from .source import Box, Record, Source, number
-from .yolo_config import Config, class_files, read_class_file, read_config
-
-_MAX_UNNAMED_CLASSES = 10_000
+from ..errors import MAX_LABEL_BYTES, MAX_UNNAMED_CLASSES
+from .folder import Folder, as_written, is_below, kind_of, parent, stem
+from .lookup import find_listed, read_lists, split_lists
+from .pairing import pair_images
+from .source import FAULTY, Record, Source
+from .text import read_text
+from .yolo_classes import ClassLists
+from .yolo_config import Config, read_config
+from .yolo_paths import add_outside_image
+from .yolo_rows import LongRows, looks_like_rows, numbers, plain_box, polygon_box
 
 
 def recognise(folder: Folder) -> bool:
-    stems = {stem(image) for image in folder.files["image"]}
-    return any(stem(file) in stems or stem(stem(file)) in stems for file in folder.files[".txt"])
+    """By a text file that is named as an image and holds numbers, or by blank ones if there are no others."""
+    stems = folder.image_stems
+    seen = set()
+    for file in folder.files[".txt"]:
+        if stem(file) in stems or stem(stem(file)) in stems:
+            seen.add(looks_like_rows(file))
+            if True in seen:
+                return True
+    return seen == {None}
 
 
-def read(source: Source, classes: Sequence[str] | None) -> None:
-    """`classes` names the class numbers where no file does."""
+def read(source: Source) -> None:
     config = read_config(source)
-    name_files = class_files(source.folder)
-    names_by_file = {} if config.names else {file: read_class_file(source, file) for file in name_files}
+    class_lists = ClassLists(source, config)
     source.problems.refuse()  # without the names, every label file would be blamed too
-    source.class_names = config.names or [name for names in names_by_file.values() for name in names]
 
-    lists = config.lists if config.lists or config.folders else split_lists(source)
+    lists = config.lists
+    if not config.has_splits:
+        lists = [(split, file) for split, file in split_lists(source) if split not in dict(lists)] + lists
     listed = _listed_images(source, config, lists)
-    not_labels = {*name_files, *(file for _, file in lists)}
+    not_labels = {*class_lists.files, *(file for _, file in lists)}
     texts = [file for file in source.folder.files[".txt"] if file not in not_labels]
-    labels = {image: file for file, image in pair_images(source, dict.fromkeys(texts, "")).items()}
-    for file in sorted(set(texts) - set(labels.values())):
-        source.findings.add("text files without an image, left out", file)
+    problems_before = len(source.problems.errors)
+    pairs = pair_images(source, dict.fromkeys(texts, ""), "labels", described=bool(config.file))
+    if len(source.problems.errors) > problems_before:
+        source.problems.refuse()  # an image whose labels are in doubt is not a background
+    for file in texts:
+        if file not in pairs:
+            source.findings.add("text {file|files} left out, with no image of {its|their} own", file)
+
+    records = _records(source, listed, {image: file for file, image in pairs.items()})
+    _read_labels(source, config, class_lists, records)
+    class_lists.declare()
+
+
+def _listed_images(source: Source, config: Config, lists: list[tuple[str, str]]) -> dict[str, list[str]]:
+    lines = read_lists(source, lists)
+    for _, file, names in lines:
+        for name in names:
+            if name.startswith("..") or os.path.isabs(name):
+                add_outside_image(source.folder, as_written(parent(file), name))
+    images = source.folder.files["image"]
+    listed = find_listed(source, lines, images, "image")
+    for split, place in config.places:
+        for image in [place] if kind_of(place) == "image" and os.path.isfile(place) else images:
+            if is_below(image, place) and split not in listed.setdefault(image, []):
+                listed[image].append(split)
+    return listed
+
+
+def _records(source: Source, listed: dict[str, list[str]], labels: dict[str, str]) -> list[Record]:
+    """One without boxes for each image of a labelled split. That of a background image is its own file."""
 
     def groups(image: str) -> list[str]:
         return listed.get(image, []) if listed else [source.folder.split_of(image) or parent(image)]
 
     # A split or a stray folder with no label file at all is unlabelled, not background.
     labelled = {group for image in labels for group in groups(image)}
-    names_by_folder: dict[str, Sequence[str] | None] = {}
+    records = []
     for image in source.folder.files["image"]:
-        splits = [group for group in groups(image) if group in labelled]
-        if not splits:
-            source.findings.add("images in no labelled split, left out", image)
+        own = groups(image)
+        if splits := [group for group in own if group in labelled]:
+            records.append(Record(labels.get(image, image), image, fractions=True, splits=splits if listed else ()))
+        elif not own:
+            source.left_out[image] = "as no split names {it|them}"
+        elif listed or source.folder.split_of(image):
+            source.left_out[image] = f"as the split {own[0]!r} has no labels"
+    return records
+
+
+def _read_labels(source: Source, config: Config, class_lists: ClassLists, records: list[Record]) -> None:
+    long_rows = None if config.has_keypoints else LongRows()
+    with_long_rows = []
+    for record in records:
+        if record.file == record.image:
+            source.findings.add("{image|images} without a label file, read as background", record.image)
+            source.add(record, record.splits)
             continue
-        record = Record(labels.get(image, image), image, fractions=True)
-        if image in labels:
-            if (folder := parent(record.file)) not in names_by_folder:
-                names_by_folder[folder] = config.names or _names_near(source, record.file, names_by_file) or classes
+        source.left_out[record.image] = FAULTY
+        with source.problems.reading(record.file):
+            if _read_rows(source, record, class_lists.names_for(record.file), long_rows):
+                with_long_rows.append(record)
+            source.add(record, record.splits)
+            del source.left_out[record.image]
+
+    if long_rows and long_rows.are_poses():
+        for record in with_long_rows:
+            record.names, record.boxes = [], []
             with source.problems.reading(record.file):
-                _read_rows(record, names_by_folder[folder], config.has_keypoints)
-        else:
-            source.findings.add("images without a label file, read as background", image)
-        source.add(record, splits if listed else None)
-
-    if not source.class_names and not classes:
-        highest = max((int(name) for record in source.records for name in record.names), default=-1)
-        source.class_names = [str(index) for index in range(highest + 1)]
-        source.findings.add("sets with no class names, whose classes go by number", source.folder.root)
+                _read_rows(source, record, class_lists.names_for(record.file), None)
+    elif long_rows and with_long_rows and long_rows.could_be_poses() and not config.is_yaml:
+        source.problems.add(
+            with_long_rows[0].file,
+            "the set's rows may be polygons, or boxes followed by keypoints; "
+            "add a data.yaml with `names`, and with `kpt_shape` if they are keypoints",
+        )
 
 
-def _listed_images(source: Source, config: Config, lists: list[tuple[str, str]]) -> dict[str, list[str]]:
-    images = source.folder.files["image"]
-    listed = read_lists(source, lists, images, "image")
-    for split, folder in config.folders:
-        for image in images:
-            if image.startswith(folder + os.sep) and split not in listed.setdefault(image, []):
-                listed[image].append(split)
-    return listed
-
-
-def _names_near(source: Source, file: str, names_by_file: dict[str, list[str]]) -> list[str]:
-    """labelImg writes a class list into each folder, and they may differ."""
-    near = nearest(source, list(names_by_file), file, source.folder.split_of(file))
-    for other in near[1:]:
-        if names_by_file[other] != names_by_file[near[0]]:
-            source.problems.add(other, f"lists other classes than {near[0]}; move one of them away")
-    return names_by_file[near[0]] if near else []
-
-
-def _read_rows(record: Record, names: Sequence[str] | None, has_keypoints: bool) -> None:
+def _read_rows(source: Source, record: Record, names: Sequence[str] | None, long_rows: LongRows | None) -> bool:
+    """Without `long_rows`, a long row is a pose. Returns whether any row was read as a polygon."""
+    has_polygons = False
     for position, line in enumerate(read_text(record.file, MAX_LABEL_BYTES).splitlines(), 1):
         if fields := line.partition("#")[0].split():
             try:
-                index, *values = [number(field, "a value") for field in fields]
-                record.add(_class_name(index, names), _box(values[:4] if has_keypoints else values))
+                index, *values = numbers(fields)
+                if len(values) < 6:
+                    box = plain_box(values)
+                    if len(values) == 5:
+                        source.findings.add("{row|rows} with a confidence or id last, read without it", record.file)
+                elif long_rows is None or long_rows.add(values):
+                    box = plain_box(values[:4])
+                else:
+                    box, has_polygons = polygon_box(values), True
+                record.add(_class_name(index, names), box)
             except ValueError as error:
                 raise ValueError(f"line {position}: {error}") from None
+    return has_polygons
 
 
 def _class_name(index: float, names: Sequence[str] | None) -> str:
-    count = len(names) if names else _MAX_UNNAMED_CLASSES
+    count = len(names) if names else MAX_UNNAMED_CLASSES
     if not (index.is_integer() and 0 <= index < count):
         raise ValueError(f"class {index:g} is not one of 0 to {count - 1}")
     return names[int(index)] if names else str(int(index))
-
-
-def _box(values: list[float]) -> Box:
-    if len(values) < 4:
-        raise ValueError("expected a class, then x, y, width and height, or a polygon")
-    if len(values) % 2:  # a confidence or a track id comes last
-        values = values[:-1]
-    if 2 < max(values) < math.inf and sum(value > 1 for value in values) > 2:
-        raise ValueError("coordinates must be fractions of the image's sides, not pixels")
-    if len(values) == 4:
-        x, y, width, height = values
-        return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-    if any(map(math.isnan, values)):  # min and max would pass over it
-        return Box(math.nan, math.nan, math.nan, math.nan)
-    return Box(min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))

@@ -37,7 +37,7 @@ def test_what_is_trained_on_and_scored(tmp_path, lists, expected):
 def test_scored_images_leave_training_and_are_named(tmp_path):
     splits = open_splits(lettered(tmp_path, train="ab", test="b", extra="c"))
     assert (noted(splits, "left out of training"), stems(splits.by_name["train"])) == (["b.jpg"], ["a", "b"])
-    assert "'extra' are neither trained on nor scored" in splits.notes[0]
+    assert noted(splits, "'extra', neither trained on nor scored") == ["c.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -102,12 +102,55 @@ def test_errors_say_what_is_missing(tmp_path):
     with pytest.raises(DataError, match="no images"):
         open_splits(tmp_path)
     image = write_image(tmp_path / "JPEGImages/a.jpg")
-    with pytest.raises(DataError, match="no VOC"):
+    with pytest.raises(DataError, match="no annotations"):
         open_splits(tmp_path)
     with pytest.raises(DataError, match="expected a folder"):
         open_splits(image)
     with pytest.raises(DataError, match="no split named 'val'; found train, test"):
         open_dataset(lettered(tmp_path, train="a", test="b"), "val")
+
+
+def test_a_split_by_any_of_its_names(tmp_path):
+    splits = open_splits(lettered(tmp_path, train="a", valid="b", Night="c"))
+    assert [stems(splits.named(name)) for name in ("Train", "validation", "NIGHT")] == [["a"], ["b"], ["c"]]
+
+
+def test_a_subset(tmp_path):
+    dataset = open_dataset(lettered(tmp_path, train="abc"), "train")
+    chosen = [stems(dataset.subset(indices)) for indices in ([2, 0], [True, False, True], range(1), [])]
+    assert chosen == [["c", "a"], ["a", "c"], ["a"], []]
+    assert (dataset.subset([1]).split, dataset.subset([1]).sizes.tolist()) == ("train", [[30, 40]])
+
+
+def test_a_split_without_objects_is_not_scored(tmp_path):
+    splits = open_splits(
+        write_voc(tmp_path, {"a": [DOG], "b": [DOG], "c": []}, {"train": "a", "val": "b", "test": "c"})
+    )
+    assert (splits.test.split, noted(splits, "'test' has no objects")) == ("val", ["c.jpg"])
+
+
+def test_a_lenient_opening_names_the_problems_and_keeps_the_rest(tmp_path):
+    lettered(tmp_path, train="abcde", test="f")
+    (tmp_path / "JPEGImages/a.jpg").unlink()
+    write(tmp_path / "Annotations/b.xml", "<annotation>")
+    write_image(tmp_path / "JPEGImages/c.jpg", (9, 9))
+    (tmp_path / "Annotations/d.xml").unlink()
+    (tmp_path / "Annotations/d.xml").symlink_to("d.xml")
+    with pytest.raises(DataError, match="4 problems"):
+        open_splits(tmp_path)
+    splits = open_splits(tmp_path, strict=False)
+    assert letters(splits) == ("e", "f", None)
+    assert sorted(problem.partition(".xml: ")[0][-1] for problem in inspect_splits(splits)["problems"]) == list("abcd")
+    assert noted(splits, "they have a problem") == ["b.jpg", "c.jpg", "d.jpg"]
+
+
+def test_links_that_lead_nowhere_or_back_are_named(tmp_path):
+    root = lettered(tmp_path / "set", train="a", test="b")
+    lettered(tmp_path / "other", train="c")
+    for name, target in ("itself", "itself"), ("here", "."), ("above", ".."), ("x.json", "gone"):
+        (root / name).symlink_to(target)
+    splits = open_splits(root)
+    assert (letters(splits), noted(splits, "links")) == (("a", "b", None), ["above", "here", "itself", "x.json"])
 
 
 def test_a_dataset_pickles_and_its_samples_are_copies(tmp_path):
@@ -117,10 +160,8 @@ def test_a_dataset_pickles_and_its_samples_are_copies(tmp_path):
 
 
 def test_inspection_counts_and_finds_leaks(tmp_path):
-    lettered(tmp_path, [DOG, DOG], trainval="abc", train="ab", val="c", test="bde")
+    lettered(tmp_path, [DOG, ("dog", *CAT[1:])], trainval="abc", train="ab", val="c", test="bde")
     images = tmp_path / "JPEGImages"
-    for index, stem in enumerate("abcde"):
-        write(images / f"{stem}.jpg", (images / f"{stem}.jpg").read_bytes() + bytes([index]))
     shutil.copy(images / "a.jpg", images / "d.jpg")
     report = json.loads(json.dumps(inspect_splits(open_splits(tmp_path))))
     assert (report["images"], report["splits"]["test"]["images"]) == (5, 3)

@@ -1,7 +1,8 @@
 import json
 
+import numpy as np
 import pytest
-from dataset_files import CAT, DOG, coco_document, noted, objects_in, stems, write, write_coco
+from dataset_files import CAT, DOG, coco_document, noted, objects_in, stems, write, write_coco, write_image
 
 from data import DataError, open_dataset, open_splits
 
@@ -115,3 +116,69 @@ def test_two_files_for_the_same_images_are_refused(tmp_path, name, cause):
         write_coco(tmp_path / file, tmp_path, coco_document({"a.jpg": [DOG]}))
     with pytest.raises(DataError, match=cause):
         open_splits(tmp_path)
+
+
+@pytest.mark.parametrize("change", [{"annotations": []}, {"annotations": None}])
+def test_an_unlabelled_split_is_left_out_and_named(tmp_path, change):
+    for split in "train", "val", "test":
+        document = coco_document({f"{split}.jpg": [DOG]}) | (change if split == "test" else {})
+        document = {key: value for key, value in document.items() if value is not None}
+        write_coco(tmp_path / split / "labels.json", tmp_path / split / "data", document)
+    splits = open_splits(tmp_path)
+    assert (splits.test.split, noted(splits, "'test' has no objects")) == ("val", ["test.jpg"])
+
+
+def test_a_split_of_any_name_goes_by_its_folder(tmp_path):
+    for split in "train", "eval":
+        write_coco(tmp_path / split / "_annotations.coco.json", tmp_path / split, coco_document({"a.jpg": [DOG]}))
+    splits = open_splits(tmp_path)
+    assert (splits.named("eval").paths, noted(splits, "'eval'")) == ([tmp_path / "eval/a.jpg"], ["a.jpg"])
+
+
+def test_each_subset_of_a_cvat_project_takes_its_own_folder(tmp_path):
+    for subset in "Train", "Validation", "default", "Night":
+        document = coco_document({"frame.jpg": [DOG], "x/frame.jpg": [CAT]})
+        write_coco(tmp_path / f"annotations/instances_{subset}.json", tmp_path / "images" / subset, document)
+    for subset in "Train", "Validation", "default", "Night":
+        folder = tmp_path / "images" / subset
+        assert open_dataset(tmp_path, subset).paths == [folder / "frame.jpg", folder / "x/frame.jpg"]
+    (tmp_path / "images/default/x/frame.jpg").unlink()
+    with pytest.raises(DataError, match=r"default\.json: .*'x/frame\.jpg' was not found"):
+        open_splits(tmp_path)
+
+
+def test_a_mask_does_not_stand_in_for_a_missing_image(tmp_path):
+    write_coco(tmp_path / "a.json", tmp_path / "images", coco_document({"a.jpg": [DOG], "b.jpg": [DOG]}))
+    for name in "a.png", "b.png":
+        write_image(tmp_path / "masks" / name)
+    (tmp_path / "images/b.jpg").unlink()
+    with pytest.raises(DataError, match=r"'b\.jpg' was not found"):
+        open_splits(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({"attributes": {"rotation": 90.0}, "segmentation": []}, (8, 0, 18, 16)),
+        ({"attributes": {"rotation": 90.0}, "segmentation": [[5, 3, 21, 3, 9, 13]]}, DOG[1:]),
+        ({"bbox": [], "segmentation": [[5, 3, 9, 3, 9, 9], [20, 9, 21, 13, 15, 9]]}, DOG[1:]),
+        ({"bbox": None, "segmentation": [5, 3, 21, 3, 9, 13]}, DOG[1:]),
+        ({"bbox": [0, 0, 0, 0], "segmentation": {"size": [30, 40], "counts": [33, 4, 26, 9, 1128]}}, (1, 3, 3, 12)),
+    ],
+)
+def test_turned_boxes_and_outlines_without_a_box(tmp_path, change, expected):
+    document = coco_document({"a.jpg": [DOG]})
+    document["annotations"][0] |= change
+    assert objects_in(open_one(tmp_path, document)) == [("dog", *expected)]
+
+
+def test_packed_masks_have_the_bounds_that_pycocotools_gives(tmp_path):
+    tools = pytest.importorskip("pycocotools.mask")
+    rng = np.random.default_rng(0)
+    masks = tools.encode(np.asfortranarray(rng.random((30, 40, 20)) < np.geomspace(0.003, 0.9, 20), np.uint8))
+    document = coco_document({f"{index}.jpg": [DOG] for index in range(20)})
+    for entry, mask in zip(document["annotations"], masks, strict=True):
+        entry |= {"bbox": [], "segmentation": mask | {"counts": mask["counts"].decode()}}
+    dataset = open_one(tmp_path, document)
+    for index, (x, y, width, height) in enumerate(tools.toBbox(masks)):
+        assert objects_in(dataset, index) == [("dog", x, y, x + width, y + height)]

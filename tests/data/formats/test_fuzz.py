@@ -6,7 +6,18 @@ import random
 import re
 
 import pytest
-from dataset_files import CAT, DOG, coco_document, write, write_coco, write_image, write_voc, write_yolo
+from dataset_files import (
+    CAT,
+    DOG,
+    coco_document,
+    write,
+    write_coco,
+    write_cvat,
+    write_image,
+    write_labelme,
+    write_voc,
+    write_yolo,
+)
 
 from data import DataError, open_splits
 
@@ -41,6 +52,18 @@ def write_set(root, kind):
         write_voc(root, {"a": [DOG, CAT], "b": [DOG]}, {"train": "ab"})
     elif kind == "coco":
         write_coco(root / "train.json", root, coco_document({"a.jpg": [DOG, CAT], "b.jpg": []}))
+    elif kind == "labelme":
+        write_labelme(root, {"a": [DOG, CAT], "b": [DOG]})
+    elif kind == "cvat":
+        shapes = (
+            '<ellipse label="a" cx="9" cy="9" rx="4" ry="2" rotation="9"/><polygon label="a" points="1,2;9,4;5,8"/>'
+        )
+        write_cvat(root, {"a.jpg": shapes, "b.jpg": [DOG]})
+    elif kind == "masks":
+        document = coco_document({"a.jpg": [DOG, CAT]})
+        document["annotations"][0] |= {"bbox": [], "segmentation": {"size": [30, 40], "counts": "o05i000"}}
+        document["annotations"][1] |= {"bbox": [], "segmentation": [[1, 2, 9, 4, 5, 8]]}
+        write_coco(root / "train.json", root, document)
     else:
         write_yolo(root / "images", root / "labels", {"a": "0 .5 .5 .2 .2\n1 .1 .1 .5 .1 .3 .6\n", "b": [DOG]})
         write_image(root / "images/c.png")
@@ -56,6 +79,9 @@ def write_set(root, kind):
         ("voc", "JPEGImages/a.jpg", mutate),
         ("coco", "train.json", mutate),
         ("coco", "train.json", mutate_json),
+        ("masks", "train.json", mutate),
+        ("labelme", "a.json", mutate),
+        ("cvat", "annotations.xml", mutate),
         ("yolo", "labels/a.txt", mutate),
         ("yolo", "data.yaml", mutate),
         ("yolo", "images/c.png", mutate),

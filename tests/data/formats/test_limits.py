@@ -44,6 +44,7 @@ def test_refusals_under_a_cap(tmp_path):
         ("instances.json", 3 << 30, "limit of 2,048 MiB"),
         ("instances.json", 1 << 30, "too large for the memory"),
         ("instances.json", '{"images":' + "[" * 100_000, "nested too deeply"),
+        ("data.yaml", "nc: 999999999999", "from 1 to 10,000"),
         ("data.yaml", 2 << 20, "limit of 1 MiB"),
         ("data.yaml", "- " * 100_000, "nested too deeply"),
         ("data.yaml", "a0: &a0 {x: y}\n" + aliases + "names: [*a40]", "must list the classes"),
@@ -70,7 +71,8 @@ def test_refusals_under_a_cap(tmp_path):
 
 
 def test_the_most_boxes_allowed_are_all_read(tmp_path):
-    assert len(open_dataset(write_voc(tmp_path, {"a": [DOG] * 10_000}), "all")[0].bbox) == 10_000
+    objects = [("dog", 1 + index / 1000, 3, 21, 13) for index in range(10_000)]
+    assert len(open_dataset(write_voc(tmp_path, {"a": objects}), "all")[0].bbox) == 10_000
 
 
 def test_xml_cannot_read_other_files(tmp_path):

@@ -1,8 +1,23 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
-from dataset_files import CAT, DOG, coco_document, noted, objects_in, voc_xml, write, write_coco, write_image, write_voc
+from dataset_files import (
+    CAT,
+    DOG,
+    coco_document,
+    noted,
+    objects_in,
+    voc_xml,
+    write,
+    write_coco,
+    write_image,
+    write_voc,
+    write_yolo,
+    yolo_rows,
+)
 
-from data import DataError, ImageError, class_key, find_unreadable, open_dataset, open_splits
+from data import DataError, ImageError, class_key, find_class, find_unreadable, open_dataset, open_splits
 
 
 @pytest.mark.parametrize(
@@ -24,7 +39,8 @@ def test_repairs_are_made_and_named_once(tmp_path, box, expected, note):
     assert splits.train[0].bbox.tolist() == expected
     assert objects_in(splits.test, origin=1) == [CAT]
     assert len(splits.notes) == 1
-    assert note in splits.notes[0] and splits.notes[0].endswith(f"(1): {tmp_path / 'Annotations/a.xml'}")
+    assert splits.notes[0].startswith("1 box ") and note in splits.notes[0]
+    assert splits.notes[0].endswith(f": {Path('Annotations/a.xml')}")
 
 
 def test_a_0_based_box_may_fill_the_image(tmp_path):
@@ -45,7 +61,9 @@ def test_no_objects(tmp_path):
 
 def test_spellings_of_a_class(tmp_path):
     names = ["Dog", "dog", " dog ", "café", "cafe\u0301", "狗", "<b>", "=1+$A", "hot  dog"]
-    dataset = open_dataset(write_voc(tmp_path, {"a": [(name, *DOG[1:]) for name in names]}), "all")
+    splits = open_splits(write_voc(tmp_path, {"a": [(name, 1 + x, 3, 21, 13) for x, name in enumerate(names)]}))
+    assert "spellings read as one class: 'Dog' = 'dog', 'café' = 'cafe\u0301'" in splits.notes
+    dataset = splits.by_name["all"]
     assert dataset.class_names == ("<b>", "=1+$A", "café", "Dog", "hot  dog", "狗")
     assert dataset[0].label.tolist() == [3, 3, 3, 2, 2, 5, 0, 1, 4]
     assert class_key(" Hot  Dog") == "hot dog"
@@ -58,7 +76,36 @@ def test_given_classes_fix_names_and_order(tmp_path):
     with pytest.raises(DataError, match=r"a\.xml: the class 'cat' is not one of: dog"):
         open_splits(tmp_path, ["dog"])
     with pytest.raises(DataError, match="distinct"):
-        open_splits(tmp_path, ["dog", "cat", "Dog"])
+        open_splits(tmp_path, ["dog", "cat", " dog"])
+
+
+def test_names_that_a_list_tells_apart_stay_apart(tmp_path):
+    pieces = [("K", *DOG[1:]), ("k", *CAT[1:])]
+    voc = write_voc(tmp_path / "voc", {"a": pieces})
+    write_coco(tmp_path / "coco/a.json", tmp_path / "coco", coco_document({"a.jpg": pieces}, {"K": 4, "k": 7}))
+    write_yolo(tmp_path / "yolo", tmp_path / "yolo", {"a": yolo_rows(pieces, "Kk")})
+    write(tmp_path / "yolo/classes.txt", "K\nk")
+    assert objects_in(open_dataset(voc, "all", ["k", "K"]), origin=1) == pieces
+    assert objects_in(open_dataset(tmp_path / "yolo", "all")) == pieces
+    coco = open_dataset(tmp_path / "coco", "all", ["k", "K"])
+    assert (objects_in(coco), coco.category_ids) == (pieces, [7, 4])
+    assert "spellings read as one class: 'K' = 'k'" in open_splits(tmp_path / "yolo", ["K"]).notes
+    assert [find_class(name, ["K", "k", "Dog"]) for name in ("k", " K", "DOG", "cat")] == [1, 0, 2, None]
+
+
+def test_a_variant_of_two_classes_is_refused(tmp_path):
+    with pytest.raises(DataError, match=r"a\.xml: the class 'DOG' may be 'dog' or 'Dog'"):
+        open_splits(write_voc(tmp_path, {"a": [("DOG", *DOG[1:])]}), ["dog", "Dog"])
+
+
+def test_a_repeated_box_is_one_box(tmp_path):
+    other_class = ("cat", *DOG[1:])
+    document = coco_document({"a.jpg": [DOG, CAT, DOG, other_class, DOG, DOG], "b.jpg": [DOG]})
+    document["annotations"][5]["iscrowd"] = 1
+    write_coco(tmp_path / "a.json", tmp_path, document)
+    splits = open_splits(tmp_path)
+    assert [objects_in(splits.by_name["all"], index) for index in (0, 1)] == [[DOG, CAT, other_class, DOG], [DOG]]
+    assert "2 repeated boxes dropped: a.json" in splits.notes
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])

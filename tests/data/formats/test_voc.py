@@ -26,13 +26,32 @@ def test_corners_become_0_based_with_y_first(tmp_path):
         voc_xml().encode("utf-8-sig"),
         voc_xml().encode("utf-16"),
         ('<?xml version="1.0" encoding="ISO-8859-1"?>' + voc_xml(head="<folder>é</folder>")).encode("latin-1"),
+        '\n<?xml version="1.0" encoding="utf-16"?>' + voc_xml(),
+        ('<?xml version="1.0" encoding="GBK"?>' + voc_xml()).encode("utf-16"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_other_spellings_give_the_clean_result(tmp_path, xml):
     sample = (dataset := open_one(tmp_path, xml))[0]
     assert objects_in(dataset, origin=1) == [DOG]
     assert sample.difficult.tolist() == [False]
+
+
+@pytest.mark.parametrize(
+    ("declared", "actual", "name"), [("GB2312", "gbk", "汽車"), ("Shift_JIS", "cp932", "犬①"), ("Big5", "big5", "狗")]
+)
+def test_the_declared_encoding_is_honoured(tmp_path, declared, actual, name):
+    xml = voc_xml([(name, *DOG[1:])])
+    assert open_one(tmp_path, f"<?xml version='1.0' encoding='{declared}'?>{xml}".encode(actual)).class_names == (name,)
+    with pytest.raises(DataError, match=r"a\.xml: line 3 is not UTF-8 text; save it as UTF-8"):
+        open_one(tmp_path, xml.encode(actual))
+
+
+def test_a_box_that_cvat_turned(tmp_path):
+    tags = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    assert objects_in(open_one(tmp_path, voc_xml([("dog", 10, 13, 30, 17)], tags=tags)), origin=1) == [
+        ("dog", 18, 5, 22, 25)
+    ]
 
 
 def test_fractional_corners_are_kept(tmp_path):
@@ -78,7 +97,7 @@ def test_one_error_names_the_first_20_bad_files(tmp_path):
 def test_split_lists_as_people_save_them(tmp_path, listing):
     write(write_voc(tmp_path, {"a.1": [DOG], "b c": [CAT], "d": []}) / "ImageSets/Main/train.txt", listing)
     assert stems(open_dataset(tmp_path, "train")) == ["a.1", "b c"]
-    assert noted(open_splits(tmp_path), "in no split list") == ["d.xml"]
+    assert noted(open_splits(tmp_path), "no split list") == ["d.jpg"]
 
 
 def test_listed_ids_need_image_and_annotation(tmp_path):
@@ -97,7 +116,8 @@ def test_official_layout_from_any_parent(tmp_path, given):
     write(tmp_path / "__MACOSX/VOCdevkit/._a.xml", b"\0")
     splits = open_splits(tmp_path / given)
     assert {name: "".join(stems(split)) for name, split in splits.by_name.items()} == dict(list(lists.items())[:4])
-    assert (splits.format, splits.class_names, splits.notes) == ("VOC", ("cat", "dog"), [])
+    assert (splits.format, splits.class_names, len(splits.notes)) == ("VOC", ("cat", "dog"), 1)
+    assert noted(splits, "masks") == ["a.png"]
 
 
 def test_cvat_layout_with_subfolders(tmp_path):

@@ -58,6 +58,11 @@ def test_names_that_yaml_would_convert_stay_text(tmp_path):
         ("\n1 .5 .5", NAMES, r"a\.txt: line 2: expected"),
         ("1 0,5 0,5 0,5 0,2", NAMES, r"a\.txt: line 1: .*'0,5'"),
         ("1 20 15 10 10", NAMES, r"a\.txt: line 1: .*not pixels"),
+        ("1 1 .5 .5 .5 .2", NAMES, r"a\.txt: line 1: column 2 \(1\) is an extra one"),
+        ("1 37 .5 .5 .5 .2 .9", NAMES, r"a\.txt: line 1: column 2 \(37\) is an extra one"),
+        ("1 .98 .5 .5 .5 .2", NAMES, r"a\.txt: line 1: column 2 \(0.98\) is an extra one"),
+        ("1 .5 .5 .5 .2 .9 7", NAMES, r"a\.txt: line 1: column 7 \(7\) is an extra one"),
+        ("Car 0.00 0 -1.5 5 3 21 13", NAMES, r"a\.txt: line 1: .*'Car'; export the labels as"),
         ("", "names: {0: cat, 2: dog}", r"data\.yaml: .*without gaps"),
         ("", "names: [cat", r"data\.yaml: malformed YAML"),
         ("", NAMES + "train: images/train", r"data\.yaml: .*not found"),
@@ -130,3 +135,39 @@ def test_without_names_classes_go_by_number(tmp_path):
     write_yolo(tmp_path, tmp_path, {"a": [DOG]})
     assert open_dataset(tmp_path, "all").class_names == ("0", "1")
     assert objects_in(open_dataset(tmp_path, "all", ["cat", "dog"])) == [DOG]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "1 .5 .5 .5 .2 .4 .5 2 .6 .5 2",
+        "1 .5 .5 .5 .2 .4 .5 1",
+        "1 .5 .5 .5 .2 0 0 0 0 0 0\n0 .2 .2 .1 .1 .2 .2 2 0 0 0",
+    ],
+)
+def test_keypoints_with_a_visibility_need_no_yaml_file(tmp_path, rows):
+    write_yolo(tmp_path, tmp_path, {"a": rows})
+    assert objects_in(open_dataset(tmp_path, "all"))[0] == ("1", 10, 12, 30, 18)
+
+
+@pytest.mark.parametrize("row", ["1 .5 .5 .5 .2 .4 .45 .6 .55", "1 .5 .5 .5 .2 .4 .45 1 .6 .55 1"])
+def test_rows_that_may_be_polygons_or_poses(tmp_path, row):
+    write_yolo(tmp_path, tmp_path, {"a": row})
+    with pytest.raises(DataError, match=r"a\.txt: .*polygons, or boxes followed by keypoints"):
+        open_splits(tmp_path)
+    write_yolo(tmp_path, tmp_path, {"b": "1 .25 .4 .75 .5 .5 .6"})  # a set's poses are all of one length
+    assert objects_in(open_dataset(tmp_path, "all"), 1) == [("1", 10, 12, 30, 18)]
+
+
+def test_makesense_names_its_classes_in_labels_txt(tmp_path):
+    write_yolo(tmp_path, tmp_path, {"a": [DOG]})
+    write(tmp_path / "labels.txt", "cat\ndog")
+    assert objects_in(open_dataset(tmp_path, "all")) == [DOG]
+    assert open_dataset(tmp_path, "all", ["0", "1"])[0].label.tolist() == [1]
+
+
+def test_class_names_in_another_encoding(tmp_path):
+    write_yolo(tmp_path, tmp_path, {"a": [DOG]})
+    write(tmp_path / "classes.txt", "猫\n狗".encode("gbk"))
+    with pytest.raises(DataError, match=r"classes\.txt: .*save it as UTF-8"):
+        open_splits(tmp_path)
