@@ -7,7 +7,6 @@ import numpy as np
 
 from .dataset import Dataset, Table
 from .errors import DataError
-from .findings import counted
 from .formats.folder import stem
 from .formats.source import UNSPLIT
 
@@ -96,8 +95,8 @@ class Choice:
         train = offered.subset(self._apart(offered, test))
         self.nested |= {frozenset((name, part.split)) for name in self.by_name for part in (train, test)}
         self.by_name |= {train.split: train, test.split: test}
-        self.notes.append(
-            f"{cause}: a fixed {len(test):,} of its {counted(len(whole), '{image|images}')} "
-            f"{'is' if len(test) == 1 else 'are'} held out as {test.split!r}, leaving {len(train):,} as {train.split!r}"
-        )
+        verb = "is" if len(test) == 1 else "are"
+        outcome = f"a fixed {len(test):,} of its {len(whole):,} images {verb} held out as {test.split!r}"
+        outcome = outcome if len(test) else "one distinct image is too few to hold any out"
+        self.notes.append(f"{cause}: {outcome}, leaving {len(train):,} as {train.split!r}")
         return offered, test, None

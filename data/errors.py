@@ -1,6 +1,6 @@
 """Our errors, and the limits past which input is refused."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 MAX_PIXELS = 150_000_000
@@ -35,8 +35,10 @@ def abridge(items: Sequence[str], separator: str = ", ") -> str:
 class Problems:
     """Gathers bad files, so that one error names them all."""
 
-    def __init__(self) -> None:
-        self.errors: dict[str, type[DataError]] = {}
+    def __init__(self, parts: Iterable["Problems"] = ()) -> None:
+        self.errors: dict[str, type[DataError]] = {
+            message: kind for part in parts for message, kind in part.errors.items()
+        }
 
     def add(self, file: str, cause: str) -> None:
         self.errors[f"{file}: {cause}"] = DataError

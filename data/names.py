@@ -15,11 +15,12 @@ SPLIT_WORDS = {
     "testing": "test",
 }
 _FILLERS = {"obj", "data", "set", "image", "images", "label", "labels", "annotation", "annotations", "instances"}
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 
 
 def class_key(name: str) -> str:
     """A class name without its case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).translate(_INVISIBLE).casefold().split())
 
 
 def spelling(name: str) -> str:

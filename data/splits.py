@@ -9,7 +9,7 @@ import numpy as np
 from .accounting import account_for_images
 from .choice import Choice, Rows
 from .dataset import Dataset
-from .errors import DataError, Problems
+from .errors import DataError
 from .findings import Findings
 from .formats.classes import check_classes
 from .formats.recognition import read_source
@@ -57,13 +57,13 @@ def open_splits(
         strict: if false, a file with a problem is left out and named in `problems`, and the rest is opened if it can
             be. That is for reports: such a set is not fit to train on or to score.
     """
-    paths = tuple(map(os.fspath, [path] if isinstance(path, str | os.PathLike) else path))
+    paths = tuple(os.fspath(each) for each in ([path] if isinstance(path, str | os.PathLike) else path))
     if not paths or "" in paths:
         raise DataError("no path to the data was given")
     classes = None if classes is None else check_classes(classes)
-    problems, findings = Problems(), Findings()
-    sources = [read_source(each, classes, problems, findings) for each in paths]
-    table = validate(sources, classes, problems, findings, strict)
+    findings = Findings()
+    sources = [read_source(each, classes, findings) for each in paths]
+    table = validate(sources, classes, findings, strict)
 
     sets = _rows_by_split(sources)
     choice = Choice(table, sets, table.contents)
@@ -80,7 +80,7 @@ def open_splits(
         train_with_twins=Choice(table, sets, table.files).train if has_twins else choice.train,
         notes=[*choice.notes, *findings.notes()],
         findings=findings.in_full(),
-        problems=list(problems.errors),
+        problems=[problem for source in sources for problem in source.problems.errors],
         nested=choice.nested,
     )
 

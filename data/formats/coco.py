@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from ..errors import MAX_JSON_BYTES
+from ..errors import MAX_JSON_BYTES, DataError
 from ..names import SPLIT_WORDS, split_key, split_named
 from .folder import Folder, parent, stem
 from .labelme import looks_like_labelme
@@ -44,11 +44,18 @@ def _words(file: str) -> list[str]:
 
 
 def read(source: Source) -> None:
-    groups, categories = [], {}
+    groups, categories, without_key = [], {}, []
     for split, file in _annotation_files(source).items():
         with source.problems.reading(file):
-            records, categories[file] = _parse(file)
+            document = read_json(file, MAX_JSON_BYTES, _without_outlines)
+            if isinstance(document, dict) and document.get("annotations") is None:  # as a challenge's test split
+                document = {"categories": [], **document, "annotations": []}
+                without_key.append(file)
+            records, categories[file] = _parse(file, document)
+            del document  # before the next one is parsed
             groups.append((file, split, records))
+    if without_key and not any(record.names for _, _, records in groups for record in records):
+        raise DataError(f'{without_key[0]}: has no "annotations"')
     add_named_images(source, groups)
     for file in dict.fromkeys(record.file for record in source.records):
         source.class_lists.append(list(categories[file].values()))
@@ -87,15 +94,12 @@ def _own_name(folder: Folder, file: str) -> str:
     return stem(file).lower().removeprefix("instances_")
 
 
-def _parse(file: str) -> tuple[list[Record], dict[int | str, str]]:
+def _parse(file: str, document: Any) -> tuple[list[Record], dict[int | str, str]]:
     """The records, with images as the file names them, and the class names in id order."""
-    document = read_json(file, MAX_JSON_BYTES, _without_outlines)
     records = {}
     for id_, entry in _by_id(document, "images").items():
         size = stated_size(entry.get("height"), entry.get("width"))
         records[id_] = Record(file, _text(entry, "file_name"), size, image_id=entry["id"])
-    if records and document.get("annotations") is None:  # as the test splits of challenges are published
-        document = {"categories": [], **document, "annotations": []}
     categories = _by_id(document, "categories")
     names = {id_: _text(entry, "name") for id_, entry in categories.items()}
 

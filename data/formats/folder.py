@@ -1,6 +1,7 @@
 """The files below a folder, by kind."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
@@ -21,7 +22,7 @@ _UNREAD_IMAGES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".jxl", ".nef"
 _KINDS = dict.fromkeys(IMAGE_SUFFIXES, "image") | dict.fromkeys(_UNREAD_IMAGES, "unread image")
 _KINDS |= {".yml": ".yaml", ".labels": ".names"}
 _VOC_MASKS = ("SegmentationClass", "SegmentationObject")
-_YOLO_OUTPUTS = tuple(f"{os.sep}runs{os.sep}{task}{os.sep}" for task in ("detect", "obb", "pose", "segment", "track"))
+_YOLO_OUTPUT = re.compile(r"/runs/(detect|obb|pose|segment|track|([^/]+/)?(exp|predict)-?\d*)/")
 
 
 def list_images(folder: PathLike) -> list[Path]:
@@ -41,7 +42,8 @@ def walk(root: str) -> tuple[list[str], list[str]]:
     while pending:
         folder, above = pending.pop()
         real = os.path.join(os.path.realpath(folder), "")
-        if any(other.startswith(real) for other in above):
+        holds_the_set = any(other.startswith(real) for other in above)
+        if real in above or (holds_the_set and os.path.basename(folder) != "images"):  # `images` may mean just that
             bad_links.append(folder)
             continue
         try:
@@ -134,7 +136,7 @@ class Folder:
         self.bad_links += bad_links
         runs = _run_folders(top, files)
         folders = {parent(file) for file in files}
-        outputs = {one for one in folders if any(name in one[len(top) :] + os.sep for name in _YOLO_OUTPUTS)}
+        outputs = {one for one in folders if _YOLO_OUTPUT.search(fold(one[len(top) :]) + "/")}
         for file in files:
             if _is_ours(file, runs):
                 self.passed_over[file] = "as frcnn wrote {it|them}"

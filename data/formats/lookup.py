@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from ..errors import MAX_LIST_BYTES
 from ..names import split_key, split_named
 from .folder import Folder, as_written, fold, is_below, parent, stem, without_suffix
-from .pairing import IMAGE_FOLDERS, LABEL_FOLDERS
+from .image_folders import IMAGE_FOLDERS, LABEL_FOLDERS
 from .source import UNSPLIT, Record, Source
 from .text import read_lines
 
@@ -19,7 +19,7 @@ class Finder:
     """Finds files by the end of their path, since lists and annotations often hold the paths of another machine."""
 
     def __init__(self, folder: Folder, files: list[str], splits: Collection[str]) -> None:
-        """`splits` are those of the set. Beside the usual ones, they may have folders of their own."""
+        """A split among `splits` that has a folder of its own takes no file from another split's."""
         self._folder, self._splits, self._all = folder, splits, set(files)
         self._files: dict[str, dict[str, list[str]]] = {}  # by the end of the folder's path, then by stem
         self._split_of: dict[str, str | None] = {}  # by folder
@@ -37,8 +37,10 @@ class Finder:
 
     def find_all(self, names: Sequence[str], home: str, split: str) -> list[list[str]]:
         """The files that each name may mean, when a file in the folder `home` states it for `split`."""
-        has_own_folder = split in self._split_of.values()
-        found, chosen, rejected = [], set(), set()
+        has_own_folder = split in self._splits and split in self._split_of.values()
+        found = []
+        chosen: set[str] = set()  # the folders that won a tie
+        rejected: set[str] = set()
         for name in names:
             folder = name.replace("\\", "/").rpartition("/")[0]
             if folder and (written := as_written(home, name)) in self._all:
@@ -66,7 +68,7 @@ class Finder:
         """The name may lack its suffix, or have another."""
         folder, _, base = fold(name).rpartition("/")
         by_stem = next((self._files[ending] for ending in _endings(folder) if ending in self._files), {})
-        return list(by_stem.get(without_suffix(base)) or by_stem.get(base, ()))
+        return list(by_stem.get(without_suffix(base)) or by_stem.get(base, []))
 
     def _likeliest(self, files: list[str], name: str, home: str, split: str) -> list[str]:
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
@@ -104,10 +106,10 @@ def _split_names(folder: str) -> list[tuple[str, bool]]:
 def add_named_images(source: Source, groups: Sequence[tuple[str, str, list[Record]]]) -> None:
     """Find the images that records name, and add the records. Each group is a file, a split and its records."""
     finder = Finder(source.folder, source.folder.files["image"], {split for _, split, _ in groups})
-    any_labelled = any(record.names for _, _, records in groups for record in records)
+    labelled = {split for _, split, records in groups if any(record.names for record in records)}
     for file, split, records in groups:
         found = finder.find_all([record.image for record in records], parent(file), split)
-        if any_labelled and not any(record.names for record in records):
+        if labelled and split not in labelled:
             reason = f"as the split {split!r} has no objects"
             source.left_out |= {images[0]: reason for images in found if images}
         elif len(groups) > 1 and not any(found):  # as when only val2017 was downloaded

@@ -4,19 +4,15 @@ import filecmp
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
 from ..names import SPLIT_WORDS
 from .folder import as_written, fold, kind_of, parent, stem, without_suffix
+from .image_folders import IMAGE_FOLDERS, LABEL_FOLDERS, ImageFolders, Rule, parts_of
 from .source import Source
 
-IMAGE_FOLDERS = ("images", "jpegimages")
-LABEL_FOLDERS = ("annotations", "labels")
 _TELLING_WORDS = {*IMAGE_FOLDERS, *LABEL_FOLDERS, *SPLIT_WORDS, "image", "img", "imgs", "annotation", "label"}
 _TELLING_WORDS |= {"ann", "anno", "annots", "json", "jsons", "txt", "voc", "xml", "xmls", "yolo"}
-
-Parts = tuple[str, ...]  # a folder's path, folded
-Rule = Callable[[Parts], Iterable[Parts]]  # from a folder of annotations to those that may hold its images
 
 
 def pair_images(source: Source, stated_names: Mapping[str, str], usual: str, described: bool = False) -> dict[str, str]:
@@ -28,16 +24,16 @@ def pair_images(source: Source, stated_names: Mapping[str, str], usual: str, des
         usual: the name of the folder in which the format's own tool looks for the files.
         described: a file such as `data.yaml` says whose set this is, so nothing but that tool's rule counts.
     """
-    folders = _ImageFolders(source.folder.files["image"], usual)
+    folders = ImageFolders(dict.fromkeys(map(parent, source.folder.files["image"])), usual)
     pairing = _Pairing(source, folders, stated_names)
     for rule in [folders.mirrored, folders.same] if described else [folders.same_or_mirrored]:
-        pairing.apply(rule)
+        pairing.apply(rule, is_the_tools_own=True)
     if not (described and pairing.pairs):
         pairing.apply(folders.nested)
         pairing.close_paired_folders()
-        pairing.apply(folders.neighbours, is_doubtful=bool(pairing.pairs))
+        pairing.apply(folders.neighbours)
     if not pairing.pairs:
-        pairing.apply(folders.all)
+        pairing.apply(folders.anywhere)
     return pairing.pairs
 
 
@@ -48,70 +44,12 @@ def same_bytes(first: str, second: str) -> bool:
         return False
 
 
-def _parts(folder: str) -> Parts:
-    return tuple(fold(folder).split("/"))
-
-
-class _ImageFolders:
-    """The folders that hold images, and the rules by which a folder of annotations finds some of them."""
-
-    def __init__(self, images: list[str], usual: str) -> None:
-        self.usual = usual
-        by_folder: dict[str, dict[str, list[str]]] = {}
-        for image in images:
-            by_folder.setdefault(parent(image), {}).setdefault(fold(stem(image)), []).append(image)
-        self.images: dict[Parts, list[dict[str, list[str]]]] = {}  # by stem; two folders may differ only in case
-        self._below: dict[Parts, list[Parts]] = defaultdict(list)
-        self._like: dict[Parts, list[Parts]] = defaultdict(list)
-        for folder, by_stem in by_folder.items():
-            self.images.setdefault(_parts(folder), []).append(by_stem)
-        for parts in self.images:
-            for length in range(len(parts)):
-                self._below[parts[:length]].append(parts)
-            for pattern in _patterns(parts):
-                self._like[pattern].append(parts)
-
-    def same(self, folder: Parts) -> Iterable[Parts]:
-        return [folder]
-
-    def mirrored(self, folder: Parts) -> Iterable[Parts]:
-        """`images/train` for `labels/train`."""
-        return (mirror for _, mirror in _mirrors(folder, [self.usual]))
-
-    def same_or_mirrored(self, folder: Parts) -> Iterable[Parts]:
-        return [folder, *self.mirrored(folder)]
-
-    def nested(self, folder: Parts) -> Iterator[Parts]:
-        """`images/train` for `labels`, and `images` for `labels/train`."""
-        for at, mirror in _mirrors(folder, LABEL_FOLDERS):
-            yield from (mirror[:length] for length in range(at + 1, len(mirror) + 1))
-            yield from self._below.get(mirror, ())
-
-    def neighbours(self, folder: Parts) -> Iterable[Parts]:
-        """Those whose path differs by one name: changed, added or dropped."""
-        return (other for pattern in _patterns(folder) for other in self._like.get(pattern, ()))
-
-    def all(self, _: Parts) -> Iterable[Parts]:
-        return self.images
-
-
-def _mirrors(folder: Parts, names: Iterable[str]) -> Iterator[tuple[int, Parts]]:
-    for at, part in enumerate(folder):
-        if part in names:
-            yield from ((at, (*folder[:at], name, *folder[at + 1 :])) for name in IMAGE_FOLDERS)
-
-
-def _patterns(folder: Parts) -> Iterator[Parts]:
-    """The path with a wildcard in place of each name, and with one added at each place."""
-    for at in range(len(folder) + 1):
-        yield (*folder[:at], "/", *folder[at + 1 :])
-        yield (*folder[:at], "/", *folder[at:])
-
-
 class _Pairing:
-    def __init__(self, source: Source, folders: _ImageFolders, stated_names: Mapping[str, str]) -> None:
+    def __init__(self, source: Source, folders: ImageFolders, stated_names: Mapping[str, str]) -> None:
         self.source, self.folders, self.stated_names = source, folders, stated_names
-        self.stems = {key for group in folders.images.values() for by_stem in group for key in by_stem}
+        self.images: dict[str, dict[str, list[str]]] = {}  # by stem, then by folder
+        for image in source.folder.files["image"]:
+            self.images.setdefault(fold(stem(image)), {}).setdefault(parent(image), []).append(image)
         self.pairs: dict[str, str] = {}
         self.taken: set[str] = set()
         self.stated: dict[str, str] = {}  # the images that files lead to by a path
@@ -122,11 +60,12 @@ class _Pairing:
                 self.stated[file] = leads_to
             self.waiting[parent(file)].append(file)
 
-    def apply(self, rule: Rule, is_doubtful: bool = False) -> None:
-        """`is_doubtful`: the set keeps its other labels elsewhere, so a folder must say by its name what it holds."""
+    def apply(self, rule: Rule, is_the_tools_own: bool = False) -> None:
+        # Where the set keeps its other labels in a likelier place, a folder must say by its name what it holds.
+        is_doubtful = bool(self.pairs) and not is_the_tools_own
         claims: dict[str, list[str]] = defaultdict(list)
         for folder, files in list(self.waiting.items()):
-            found = self._find(files, rule(_parts(folder)))
+            found = self._find(files, self.folders.find(rule, folder)) if files else None
             if found is None:
                 del self.waiting[folder]
             elif found and is_doubtful and not _has_telling_name(*next(iter(found.items()))):
@@ -140,8 +79,8 @@ class _Pairing:
                     claims[image].append(file)
                 self.waiting[folder] = [file for file in files if file not in found]
         for image, files in claims.items():
-            if file := self._choose(image, files):
-                self.pairs[file] = image
+            if chosen := self._choose(image, files):
+                self.pairs[chosen] = image
         self.taken.update(claims)
 
     def close_paired_folders(self) -> None:
@@ -149,35 +88,29 @@ class _Pairing:
         for folder in set(map(parent, self.pairs)):
             self.waiting.pop(folder, None)
 
-    def _find(self, files: list[str], folders: Iterable[Parts]) -> dict[str, str] | None:
-        """The images of one folder's files. None if that is ambiguous, or if they are labelled elsewhere already."""
-        if not files:
-            return {}
+    def _find(self, files: list[str], folders: set[str]) -> dict[str, str] | None:
+        """The images of one folder's files. None if that is ambiguous, or if it is a second folder of their labels."""
         split_of = self.source.folder.split_of
-        split = split_of(files[0])
-        by_stems = [
-            by_stem
-            for folder in dict.fromkeys(folders)
-            for by_stem in self.folders.images.get(folder, ())
-            if split is None or split_of(next(iter(by_stem.values()))[0]) in (split, None)
-        ]
-        found = {}
+        if split := split_of(files[0]):
+            folders = {folder for folder in folders if split_of(folder + os.sep) in (split, None)}
+        found, already_labelled = {}, 0
         for file in files:
-            key = self._stem_of_image(file)
-            images = [image for by_stem in by_stems for image in by_stem.get(key, ())]
+            by_folder = self.images.get(self._stem_of_image(file), {})
+            images = [image for folder in sorted(by_folder.keys() & folders) for image in by_folder[folder]]
             if file in self.stated and not any(parent(image) == parent(file) for image in images):
                 images = [self.stated[file]]
-            if images:
-                image = self._choose(file, images) if self.taken.isdisjoint(images) else None
-                if image is None:
+            if not self.taken.isdisjoint(images):
+                already_labelled += 1
+            elif images:
+                if (image := self._choose(file, images)) is None:
                     return None
                 found[file] = image
-        return found
+        return None if already_labelled >= max(len(found), 1) else found
 
     def _stem_of_image(self, file: str) -> str:
         """That of `a.xml` or `a.jpg.xml`, or else the one that it states."""
         own = fold(stem(file))
-        if own in self.stems or (own := without_suffix(own)) in self.stems:
+        if own in self.images or (own := without_suffix(own)) in self.images:
             return own
         return without_suffix(self._stated_name(file))
 
@@ -209,6 +142,6 @@ class _Pairing:
 
 def _has_telling_name(file: str, partner: str) -> bool:
     """Whether the folders of `file` that its partner does not share are named as `xml` or `train_images` is."""
-    names = set(_parts(parent(file))) - set(_parts(parent(partner)))
+    names = set(parts_of(parent(file))) - set(parts_of(parent(partner)))
     words = [re.findall(r"[^\W\d_]+", name) for name in names]
     return all(own and _TELLING_WORDS.issuperset(own) for own in words)

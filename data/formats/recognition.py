@@ -19,9 +19,10 @@ _NATIVE = ("CVAT", "LabelMe")  # a labelling tool's own files, which often lie b
 _LABEL_KINDS = (".csv", ".json", ".jsonl", ".xml", ".tsv", ".mat", ".tfrecord", ".record", ".txt")
 
 
-def read_source(path: PathLike, classes: Sequence[str] | None, problems: Problems, findings: Findings) -> Source:
+def read_source(path: PathLike, classes: Sequence[str] | None, findings: Findings) -> Source:
     """Read a folder, or the set that one file describes."""
     path = os.path.abspath(os.path.expanduser(path))
+    problems = Problems()
     try:
         folder, formats = _in_folder(path) if os.path.isdir(path) else _around_file(path)
         findings.roots.append(folder.root)
@@ -40,6 +41,9 @@ def read_source(path: PathLike, classes: Sequence[str] | None, problems: Problem
         raise DataError(f"{error.filename or path}: {error.strerror}") from None
     for link in folder.bad_links:
         findings.add("{link|links} to nothing, or back to {its|their} own folder", link)
+    for file, reason in folder.passed_over.items():
+        if kind_of(file) == ".txt":
+            findings.add(f"text {{file|files}} left out, {reason}", file)
     if outside := [record.image for record in source.records if not is_below(record.image, folder.root)]:
         places = list(dict.fromkeys(map(parent, outside)))
         findings.remarks.append(f"{counted(len(outside), '{image is|images are}')} outside the set: {some(places)}")

@@ -22,16 +22,14 @@ _ROUNDING = 0.05  # pixels by which a box may overhang, through rounded decimals
 _UNKNOWN_SIZE = (600, 800)
 
 
-def validate(
-    sources: list[Source], given: Sequence[str] | None, problems: Problems, findings: Findings, strict: bool
-) -> Table:
+def validate(sources: list[Source], given: Sequence[str] | None, findings: Findings, strict: bool) -> Table:
     """One table with a row for each sound record, in order. If `strict`, raises the problems found so far."""
     classes = Classes(sources, given)
     classes.note_merges(findings)
     frames = [frame for source in sources for frame in _frames(source, classes)]
     records = [record for source in sources for record in source.records]
     if strict or not records:
-        problems.refuse()
+        Problems(source.problems for source in sources).refuse()
 
     sizes = np.array([size for size, _ in frames], np.int64)
     owner = np.repeat(np.arange(len(records)), [len(record.names) for record in records])

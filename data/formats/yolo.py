@@ -39,7 +39,7 @@ def read(source: Source) -> None:
     not_labels = {*class_lists.files, *(file for _, file in lists)}
     texts = [file for file in source.folder.files[".txt"] if file not in not_labels]
     problems_before = len(source.problems.errors)
-    pairs = pair_images(source, dict.fromkeys(texts, ""), "labels", described=bool(config.file))
+    pairs = pair_images(source, dict.fromkeys(texts, ""), "labels", described=config.is_yaml)
     if len(source.problems.errors) > problems_before:
         source.problems.refuse()  # an image whose labels are in doubt is not a background
     for file in texts:

@@ -50,12 +50,12 @@ def _describes_data(file: str) -> bool:
 
 
 def darknet_files(folder: Folder) -> list[str]:
-    return [file for file in folder.files[".data"] if re.search(rb"(?m)^\s*(train|valid|names)\s*=", head(file))]
+    return [file for file in folder.files[".data"] if re.search(rb"\b(train|valid|names)\s*=", head(file))]
 
 
 def read_config(source: Source) -> Config:
     files = yaml_files(source.folder) or darknet_files(source.folder)
-    configs = []
+    configs: list[Config] = []
     for file in files:
         with source.problems.reading(file):
             config = Config(file)

@@ -128,6 +128,11 @@ def test_an_unlabelled_split_is_left_out_and_named(tmp_path, change):
     assert (splits.test.split, noted(splits, "'test' has no objects")) == ("val", ["test.jpg"])
 
 
+def test_a_lone_file_needs_annotations(tmp_path):
+    with pytest.raises(DataError, match=r'labels\.json: has no "annotations"'):
+        open_one(tmp_path, coco_document({"a.jpg": []}) | {"annotations": None})
+
+
 def test_a_split_of_any_name_goes_by_its_folder(tmp_path):
     for split in "train", "eval":
         write_coco(tmp_path / split / "_annotations.coco.json", tmp_path / split, coco_document({"a.jpg": [DOG]}))

@@ -37,6 +37,12 @@ def test_splits_that_reuse_names(tmp_path, images, labels):
     assert splits.val.paths == [tmp_path / images.format("val") / "a.jpg"]
 
 
+def test_batches_in_trees_of_different_shapes(tmp_path):
+    for batch, objects in ("day", [DOG]), ("night", [CAT]):
+        write_voc(tmp_path, {"a": objects}, None, f"raw/{batch}", f"work/{batch}/boxes")
+    assert [objects_in(open_dataset(tmp_path, "all"), index, origin=1) for index in (0, 1)] == [[DOG], [CAT]]
+
+
 @pytest.mark.parametrize("labels", ["Annotations", "annotations/xmls", "boxes"])
 def test_one_folder_of_labels_for_several_of_images(tmp_path, labels):
     write_voc(tmp_path, {"a": [DOG]}, None, "images/cats", labels)
@@ -52,7 +58,9 @@ def test_masks_are_not_taken_for_the_images(tmp_path, labels, masks):
 
 
 @pytest.mark.parametrize("config", ["data.yaml", "notes.yaml"])
-@pytest.mark.parametrize("output", ["runs/detect/predict/labels", "runs/detect/test", "results/exp/labels"])
+@pytest.mark.parametrize(
+    "output", ["runs/detect/predict/labels", "runs/detect/test", "runs/val/exp2/labels", "results/exp/labels"]
+)
 def test_a_detectors_output_is_not_the_truth(tmp_path, output, config):
     for split, objects in ("train", [DOG]), ("val", [CAT]), ("test", None):
         write_yolo(tmp_path / split / "images", tmp_path / split / "labels", {split[:2]: objects})
@@ -80,6 +88,17 @@ def test_a_second_folder_of_labels_does_not_fill_the_gaps_of_the_first(tmp_path)
         write(tmp_path / f"labels_old/{stem}.txt", yolo_rows([CAT]))
     splits = open_splits(tmp_path)
     assert (objects_in(splits.named("all"), 1), noted(splits, "text files")) == ([], ["a.txt", "b.txt"])
+
+
+def test_one_label_saved_beside_its_image_does_not_hide_the_others(tmp_path):
+    write(write_voc(tmp_path, dict.fromkeys("abc", (DOG,)), None, "photos", "xml") / "photos/a.xml", voc_xml())
+    assert stems(open_dataset(tmp_path, "all")) == ["a", "b", "c"]
+
+
+def test_a_list_may_draw_on_the_folder_of_another_split(tmp_path):
+    for split, letters in ("train", "ab"), ("val", "cd"):
+        write_voc(tmp_path, dict.fromkeys(letters, (DOG,)), {"train": "ac", "val": "bd"}, split, split)
+    assert stems(open_splits(tmp_path).train) == ["a", "c"]
 
 
 def test_two_labels_for_an_image_must_agree(tmp_path):

@@ -32,7 +32,7 @@ def test_our_own_outputs_never_join_a_set(tmp_path):
         write(tmp_path / name, "")
     write(tmp_path / "predictions/detections.json", "[]")
     splits = open_splits(tmp_path)
-    assert (stems(splits.named("all")), len(noted(splits, "frcnn wrote"))) == (["a", "b"], len(ours))
+    assert (stems(splits.named("all")), len(noted(splits, "images left out, as frcnn"))) == (["a", "b"], len(ours))
     assert list_images(tmp_path) == [tmp_path / "a.jpg", tmp_path / "b.jpg"]
 
 

@@ -66,7 +66,7 @@ def test_spellings_of_a_class(tmp_path):
     dataset = splits.by_name["all"]
     assert dataset.class_names == ("<b>", "=1+$A", "café", "Dog", "hot  dog", "狗")
     assert dataset[0].label.tolist() == [3, 3, 3, 2, 2, 5, 0, 1, 4]
-    assert class_key(" Hot  Dog") == "hot dog"
+    assert class_key(" Hot  Dog\0\u200b") == "hot dog"
 
 
 def test_given_classes_fix_names_and_order(tmp_path):

@@ -75,7 +75,7 @@ def test_darknet(tmp_path, given, held, split):
     write(tmp_path / "pets.list", "cat\ndog")
     write(tmp_path / "coco.names", "person\nbicycle")
     write(
-        tmp_path / "obj.data", f"classes= 2\ntrain  = data/fit.txt\nvalid = data/{held}.txt\nnames = data/pets.list\n"
+        tmp_path / "obj.data", f"classes= 2\rtrain  = data/fit.txt\nvalid = data/{held}.txt\nnames = data/pets.list\n"
     )
     splits = open_splits(tmp_path / given)
     assert (objects_in(splits.train), splits.test.split, objects_in(splits.test)) == ([DOG], split, [CAT])
