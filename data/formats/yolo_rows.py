@@ -19,9 +19,8 @@ def looks_like_rows(file: str) -> bool | None:
     first = next(filter(None, rows), None)
     if first is None:
         return None
-    return bool(re.fullmatch(rb"[-+.\de]+", first[0])) and not re.search(
-        rb"(?i)\b(?!nan|inf)[a-z]{2}", b" ".join(first)
-    )
+    has_a_word = re.search(rb"(?i)\b(?!nan|inf)[a-z]{2}", b" ".join(first))
+    return bool(re.fullmatch(rb"[-+.\de]+", first[0])) and not has_a_word
 
 
 def numbers(fields: list[str]) -> list[float]:
