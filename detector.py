@@ -55,10 +55,11 @@ class Detections:
 
     def filter(self, *names: str, min_score: float = 0) -> "Detections":
         """Only these classes, if any are named, and only scores from `min_score` up."""
-        labels = {data.class_key(name): label for label, name in enumerate(self.class_names)}
-        if unknown := [name for name in names if data.class_key(name) not in labels]:
-            raise ValueError(f"the detector has no class {unknown[0]!r}; it has {', '.join(self.class_names)}")
-        wanted = np.isin(self.labels, [labels[data.class_key(name)] for name in names]) if names else True
+        labels = [data.find_class(name, self.class_names) for name in names]
+        if None in labels:
+            unknown = names[labels.index(None)]
+            raise ValueError(f"the detector has no class {unknown!r}; it has {', '.join(self.class_names)}")
+        wanted = np.isin(self.labels, np.array(labels)) if names else True
         return self[wanted & (self.scores >= min_score)]
 
     def to_records(self) -> list[dict[str, Any]]:

@@ -14,7 +14,7 @@ from .shared.models import new_model
 
 def run(config: utils.Config) -> None:
     paths = data_paths(config)
-    splits = data.open_splits(paths, config.classes)
+    splits = data.open_splits(paths, config.classes, strict=False)
     sheet = sheet_path(config.out, paths, splits)
     unreadable = data.find_unreadable(splits.train)
     faults = [f"skipped: {why}" for why in unreadable.values()]
@@ -29,6 +29,10 @@ def run(config: utils.Config) -> None:
     require_trainable(splits.train, unreadable)  # only now, so that the report is whole
     write_sheet(sheet, paths, splits.train, readable_indices(splits.train, unreadable))
     say(f"contact sheet: {sheet}")
+    if splits.problems:
+        raise data.DataError(
+            f"{utils.counted(len(splits.problems), 'problem')} in the report would stop train and eval"
+        )
 
 
 def describe(summary: dict[str, Any]) -> str:
@@ -41,7 +45,9 @@ def describe(summary: dict[str, Any]) -> str:
     validation = f", validates on {summary['val']!r}" if summary["val"] else ""
     lines = [f"training uses {summary['train']!r}{validation} and scores {summary['test']!r}"]
     lines += summary["notes"]
-    lines += data.abridge([utils.printable(fault) for fault in summary["unreadable"]], "\n").splitlines()
+    lines += data.abridge(
+        [utils.printable(fault) for fault in summary["problems"] + summary["unreadable"]], "\n"
+    ).splitlines()
     for shared in summary["shared"]:
         files = [*map(os.path.basename, shared["same_file"])]
         files += [" = ".join(map(os.path.basename, pair)) for pair in shared["same_bytes"]]

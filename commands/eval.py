@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from . import data, utils
+from . import data, model, utils
 from .shared.console import say
 from .shared.datasets import data_paths
 from .shared.models import device_of, load_model
 from .shared.outputs import default_folder, require_replaceable
+from .shared.provenance import assume_trained_on, note_seen_part, unseen_part
 from .shared.runs import announce, chosen_checkpoint
 from .shared.scoring import evaluate
 
@@ -25,9 +26,9 @@ def run(config: utils.Config) -> None:
         splits = data.open_splits(paths, net.class_names)
         announce("scoring", path, folder, net)
         say(*splits.notes)
-        dataset = splits.test if config.split is None else data.open_dataset(paths, config.split, net.class_names)
-        if not len(dataset):
-            raise data.DataError(f"{', '.join(paths)}: the split {dataset.split!r} has no images to score")
+        if folder and not config.data:
+            assume_trained_on(splits, net)
+        dataset = scored_images(splits, config.split, net)
         images = min(len(dataset), config.test_num or len(dataset))
         inputs = {"checkpoint": path, "data": list(paths), "split": dataset.split, "images": images}
         usual = folder.path / "eval" if folder else Path("evaluation")
@@ -49,6 +50,19 @@ def run(config: utils.Config) -> None:
             title = folder.path.name if folder else Path(path).name
             evaluation.write_report(partial, title, folder.read_history() if folder else [])
     say(f"report: {out / REPORT}")
+
+
+def scored_images(splits: data.Splits, asked: str | None, net: model.FasterRCNN) -> data.Dataset:
+    """A split that is asked for is scored whole. Otherwise, only what the model has not seen."""
+    split = splits.test if asked is None else splits.named(asked)
+    if not len(split):
+        raise data.DataError(f"{', '.join(splits.paths)}: the split {split.split!r} has no images to score")
+    if asked is not None:
+        note_seen_part(split, net)
+        return split
+    if not len(unseen := unseen_part(split, net)):
+        raise data.DataError(f"the model was trained on all of {split.split!r}; --split={split.split} scores it anyway")
+    return unseen
 
 
 def holds_scores_of(folder: Path, inputs: dict[str, Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from . import data, detector, utils
 from .shared.console import progress, say
 from .shared.models import device_of, load_model
-from .shared.outputs import DRAWN_SUFFIX, default_folder, require_replaceable
+from .shared.outputs import default_folder, require_replaceable
 from .shared.runs import announce, chosen_checkpoint
 
 WRITERS = {".json": utils.write_detections_json, ".csv": utils.write_detections_csv}
@@ -88,14 +88,12 @@ def drawing_names(inputs: tuple[str, ...]) -> dict[Path, str]:
         if not given.exists():
             raise data.DataError(f"{given}: no such file or folder")
         root = given if given.is_dir() else given.parent
-        images = (
-            [p for p in data.list_images(given) if not p.name.endswith(DRAWN_SUFFIX)] if given.is_dir() else [given]
-        )
+        images = data.list_images(given) if given.is_dir() else [given]
         if not images:
             raise data.DataError(f"{given}: holds no images")
         for image in images:
             stem = str(Path(os.path.relpath(image, root)).with_suffix(""))
             name = next(name for name in utils.numbered(stem) if name.casefold() not in taken)
             taken.add(name.casefold())
-            drawings.setdefault(image, name + DRAWN_SUFFIX)
+            drawings.setdefault(image, name + data.DRAWN_SUFFIX)
     return drawings

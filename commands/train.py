@@ -7,8 +7,9 @@ import torch
 
 from . import data, model, trainer, utils
 from .shared.console import say
-from .shared.datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes, usable_images
+from .shared.datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes
 from .shared.models import SETTINGS, device_of, fine_tuned_model, make_room_for, new_model, set_to_run
+from .shared.provenance import TrainingImages, resumed_images, unseen_part
 from .shared.training_loop import TrainingLoop
 
 FREE_ON_RESUME = {
@@ -65,14 +66,14 @@ def resumed_config(typed: utils.Config, folder: utils.RunFolder) -> utils.Config
 
 def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device) -> TrainingLoop:
     splits = data.open_splits(config.data, config.classes)
-    indices, skipped = usable_images(splits.train)
-
     torch.manual_seed(config.seed)
-    checkpoint = model.io.read_checkpoint(folder.last) if config.resume and folder.last.exists() else None
+    checkpoint = resumed_checkpoint(folder) if config.resume and folder.last.exists() else None
     if checkpoint:
-        net = model.io.build(checkpoint)
+        images, net = resumed_images(splits, checkpoint.extras["run"]), model.io.build(checkpoint)
     else:
+        images = TrainingImages.of(splits.train)
         net = (fine_tuned_model if config.load_path else new_model)(config, splits.class_names)
+    net.trained_on |= set(images.fingerprints)
     make_room_for(splits.train, net, config)
     learner = trainer.FasterRCNNTrainer(
         set_to_run(net, config, device),
@@ -85,9 +86,9 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         sampler={"type": utils.SAMPLERS[config.sampler]},
     )
     batches = data.Batches(
-        splits.train,
-        indices,
-        resized_sizes(net, splits.train),
+        images.dataset,
+        images.indices,
+        resized_sizes(net, images.dataset),
         config.batch_size,
         data.Augmentation(config.flip, config.scale_jitter, config.color_jitter),
         config.seed,
@@ -100,20 +101,30 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         config, **settings, backbone=str(net.backbone), classes=splits.class_names, lr=learner.optimizer.lr
     )
 
-    images, classes = utils.counted(len(indices), "image"), utils.counted(len(splits.class_names), "class")
+    count, classes = utils.counted(len(images.indices), "image"), utils.counted(len(splits.class_names), "class")
     say(f"training {net.backbone} {net.describe_paths()}")
-    say(f"{images} of {splits.train.split!r}, with {classes}, into {folder.path}", *splits.notes, *skipped)
+    say(f"{count} of {splits.train.split!r}, with {classes}, into {folder.path}", *splits.notes, *images.notes)
     say(*anchor_advice(anchor_fit(net, splits.train)))
-    val = scorable(splits.val)
-    test = val if splits.test is splits.val else scorable(splits.test)
-    loop = TrainingLoop(config, folder, learner, batches, val, test)
+    val = scorable(splits.val, net)
+    test = val if splits.test is splits.val else scorable(splits.test, net)
+    loop = TrainingLoop(config, folder, learner, batches, images.digest, val, test)
     if checkpoint:
         loop.restore(checkpoint)
     return loop
 
 
-def scorable(dataset: data.Dataset | None) -> data.Dataset | None:
-    """The split, unless it would be refused: better to hear so now than after the last epoch."""
+def resumed_checkpoint(folder: utils.RunFolder) -> model.io.Checkpoint:
+    checkpoint = model.io.read_checkpoint(folder.last)
+    if "run" not in checkpoint.extras:
+        raise model.CheckpointError(f"{checkpoint.source}: was not written by this run, so it cannot be resumed")
+    if (processes := checkpoint.extras["run"]["epoch_shape"]["processes"]) != utils.world_size():
+        raise utils.UsageError(f"--resume needs the run's own number of processes, {processes}")
+    return checkpoint
+
+
+def scorable(dataset: data.Dataset | None, net: model.FasterRCNN) -> data.Dataset | None:
+    """What the model has not seen of the split, unless that would be refused: better to hear so before training."""
+    dataset = None if dataset is None else unseen_part(dataset, net)
     if dataset is None or not len(dataset):
         return None
     try:

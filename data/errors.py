@@ -1,11 +1,14 @@
 """Our errors, and the limits past which input is refused."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 MAX_PIXELS = 150_000_000
 MAX_BOXES = 10_000  # in one image
+MAX_UNNAMED_CLASSES = 10_000
 MAX_JSON_BYTES = 2 << 30
+MAX_XML_BYTES = 512 << 20  # CVAT's one file for a set
+MAX_LABELME_BYTES = 256 << 20  # it may hold the image
 MAX_LIST_BYTES = 256 << 20  # the list of a split's images
 MAX_LABEL_BYTES = 16 << 20  # one image's XML or text
 MAX_CONFIG_BYTES = 1 << 20  # data.yaml, or class names
@@ -32,8 +35,10 @@ def abridge(items: Sequence[str], separator: str = ", ") -> str:
 class Problems:
     """Gathers bad files, so that one error names them all."""
 
-    def __init__(self) -> None:
-        self.errors: dict[str, type[DataError]] = {}
+    def __init__(self, parts: Iterable["Problems"] = ()) -> None:
+        self.errors: dict[str, type[DataError]] = {
+            message: kind for part in parts for message, kind in part.errors.items()
+        }
 
     def add(self, file: str, cause: str) -> None:
         self.errors[f"{file}: {cause}"] = DataError

@@ -9,23 +9,25 @@ import numpy as np
 from PIL import PngImagePlugin
 
 from .. import data, utils
-from .outputs import DRAWN_SUFFIX, require_replaceable
+from .outputs import require_replaceable
 
-USUAL_NAME = "contact_sheet.jpg"  # data sets pass over it, as they do over drawings
 MARK = "frcnn contact sheet "
 SHEET_IMAGES = 16
 
 
 def sheet_path(out: str | None, paths: Sequence[str], splits: data.Splits) -> Path:
     if out is None:
-        names = (f"{name}{DRAWN_SUFFIX}" if "-" in name else USUAL_NAME for name in utils.numbered("contact_sheet"))
+        names = (
+            f"{name}{data.DRAWN_SUFFIX}" if "-" in name else data.CONTACT_SHEET
+            for name in utils.numbered("contact_sheet")
+        )
         sheet = next(file for file in map(Path, names) if not file.exists() or carries(file, mark_of(paths)))
     else:
-        sheet = Path(out) if Path(out).suffix.lower() in (".jpg", ".jpeg", ".png") else Path(out, USUAL_NAME)
-    passed_over = sheet.name == USUAL_NAME or sheet.name.endswith(DRAWN_SUFFIX)
+        sheet = Path(out) if Path(out).suffix.lower() in (".jpg", ".jpeg", ".png") else Path(out, data.CONTACT_SHEET)
+    passed_over = sheet.name == data.CONTACT_SHEET or sheet.name.endswith(data.DRAWN_SUFFIX)
     require_replaceable([sheet], lambda file: passed_over or carries(file, MARK))
     if not passed_over and any(sheet.parent.resolve().is_relative_to(folder) for folder in folders_of(paths, splits)):
-        raise utils.UsageError(f"{sheet}: would become an image of the data; name it {sheet.stem}{DRAWN_SUFFIX}")
+        raise utils.UsageError(f"{sheet}: would become an image of the data; name it {sheet.stem}{data.DRAWN_SUFFIX}")
     return sheet
 
 

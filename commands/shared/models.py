@@ -56,7 +56,7 @@ def fine_tuned_model(config: utils.Config, class_names: Sequence[str]) -> model.
         raise utils.UsageError(f"--backbone={config.backbone}, but {path} holds a {checkpoint.backbone} detector")
     changes = settings_of(config, checkpoint.backbone) | options_set(config, THRESHOLDS)
     listed = config.classes is not None
-    return model.io.fine_tuned(checkpoint, class_names, named_in_order=listed, class_key=data.class_key, **changes)
+    return model.io.fine_tuned(checkpoint, class_names, data.find_class, named_in_order=listed, **changes)
 
 
 def make_room_for(dataset: data.Dataset, net: model.FasterRCNN, config: utils.Config) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from .. import utils
 
-DRAWN_SUFFIX = ".boxes.jpg"  # data sets pass over such names, so a drawing never joins the photographs
 # How each kind of file that we write begins. Annotations share these suffixes, but begin otherwise.
 BEGINNINGS = {
     ".json": rb'\[\s*\]|\[\n\{"path": |\{\n  "map": |\[\{"image_id": ',

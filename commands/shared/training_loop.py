@@ -22,6 +22,7 @@ class TrainingLoop:
     folder: utils.RunFolder
     learner: trainer.FasterRCNNTrainer
     batches: data.Batches
+    images: str  # a digest of the training images
     val: data.Dataset | None
     test: data.Dataset | None
     step: int = 0
@@ -188,27 +189,23 @@ class TrainingLoop:
         if self.writes and self.step > self.saved_step:
             complete = self.step == self.config.epoch * len(self.batches)
             seconds = time.monotonic() - self.started
-            state = {"step": self.step, "seconds": seconds, "history": self.history, "epoch_shape": self.epoch_shape}
+            state: dict[str, Any] = {
+                "step": self.step,
+                "seconds": seconds,
+                "history": self.history,
+                "images": self.images,
+            }
+            state["epoch_shape"] = {"images": len(self.batches.indices), "processes": self.batches.world_size}
             content = self.learner.checkpoint(save_optimizer=not complete) | {"run": state}
             self.saver.save(content, self.folder.last, self.net.device)
-            if not self.saved_step:  # so that a later record proves to --resume that there was a checkpoint
+            if not self.saved_step:
                 self.saver.wait()
+                self.folder.note_checkpoint()
         self.saved_step = self.step
 
     def restore(self, checkpoint: model.io.Checkpoint) -> None:
-        state = checkpoint.extras.get("run")
-        if state is None:
-            raise model.CheckpointError(f"{checkpoint.source}: was not written by this run, so it cannot be resumed")
-        if state["epoch_shape"] != self.epoch_shape:
-            raise utils.UsageError(
-                f"--resume needs the run's own data and number of processes: it had {state['epoch_shape']}, "
-                f"and now there is {self.epoch_shape}"
-            )
+        state = checkpoint.extras["run"]
         self.learner.restore(checkpoint)
         self.step = self.saved_step = state["step"]
         self.history = state["history"]
         self.started -= state["seconds"]
-
-    @property
-    def epoch_shape(self) -> dict[str, int]:
-        return {"images": len(self.batches.indices), "processes": self.batches.world_size}

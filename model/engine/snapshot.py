@@ -120,5 +120,5 @@ def is_same_scalar(new: object, old: object) -> bool:
 
 def parts_of(net: nn.Module) -> list[object]:
     """The roots for a model. They leave out the model itself, whose runtime holds the snapshot."""
-    own = [value for name, value in vars(net).items() if name != "runtime"]
+    own = [value for name, value in vars(net).items() if name not in ("runtime", "trained_on")]
     return [type(net), *own]

@@ -12,7 +12,7 @@ from . import foreign
 from .files import CheckpointError, read_tensors
 
 FORMAT_VERSION = 2
-ENTRIES = ("backbone", "settings", "attributes", "anchors", "frozen", "edited", "model")
+ENTRIES = ("backbone", "settings", "attributes", "anchors", "frozen", "edited", "trained_on", "model")
 
 
 @dataclass
@@ -25,6 +25,7 @@ class Checkpoint:
     anchors: dict[str, Any] | None = None  # the RPN's `anchor_base` and `feat_stride`
     frozen: bool = True  # the early layers
     edited: list[str] = field(default_factory=list)  # layers that are not as the backbone's class builds them
+    trained_on: list[str] = field(default_factory=list)  # the fingerprints of its training images
     extras: dict[str, Any] = field(default_factory=dict)  # what a trainer or a run stored beside the model
     assumed: dict[str, Any] = field(default_factory=dict)  # what another project's file leaves out; None for a default
 
@@ -81,7 +82,7 @@ def migrated(content: dict[str, Any], source: str) -> dict[str, Any]:
             f"{source}: has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade"
         )
     if version == 1:  # its models always froze their early layers, and kept torch.compile's prefix
-        content |= {"anchors": None, "frozen": True, "edited": []}
+        content |= {"anchors": None, "frozen": True, "edited": [], "trained_on": []}
         if "model" in content:
             content["model"] = {uncompiled(key): value for key, value in content["model"].items()}
     return content

@@ -10,6 +10,8 @@ from .checkpoint import Checkpoint
 from .foreign import ANCHORS
 from .storable import Storable, build
 
+FindClass = Callable[[str, Sequence[str]], int | None]  # a name's label among other names, if it is one of them
+
 HEAD_OUTPUTS, RPN_OUTPUTS = ("head.score.", "head.cls_loc."), ("rpn.score.", "rpn.loc.")
 
 log = logging.getLogger("frcnn")
@@ -18,18 +20,20 @@ log = logging.getLogger("frcnn")
 def fine_tuned(
     checkpoint: Checkpoint,
     class_names: Sequence[str],
+    find_class: FindClass,
     *,
     named_in_order: bool = False,
-    class_key: Callable[[str], str] = str,
     **changes: Any,
 ) -> Any:
     """The checkpoint's model for these classes, with `changes` to its settings.
 
     Known classes keep their rows of the head's output layers. With `named_in_order`, the user listed the classes,
-    and the first of them name those of a file that has no names. Names match exactly, or else by `class_key`.
+    and the first of them name those of a file that has no names.
     """
     source, saved = checkpoint.source, checkpoint.model
-    rows = known_rows(known_names(checkpoint, class_names if named_in_order else (), class_key), class_names, class_key)
+    known = known_names(checkpoint, class_names if named_in_order else (), find_class)
+    labels = [find_class(name, known) for name in class_names]
+    rows = [None if label is None else label + 1 for label in labels]  # row 0 is the background
     old_classes = checkpoint.settings["n_fg_class"] + 1
     # Another project's file records no anchors, so those that are given describe it, if their number does.
     anchors = {name: list(changes.pop(name)) for name in ANCHORS if name in changes}
@@ -55,21 +59,14 @@ def fine_tuned(
     return build(checkpoint, new_weights=new_weights, **changes)
 
 
-def known_names(checkpoint: Checkpoint, listed: Sequence[str], class_key: Callable[[str], str]) -> Sequence[str]:
+def known_names(checkpoint: Checkpoint, listed: Sequence[str], find_class: FindClass) -> Sequence[str]:
     known, count = checkpoint.settings.get("class_names") or (), checkpoint.settings["n_fg_class"]
     recorded = known and "class_names" not in checkpoint.assumed
-    guess_fits = known and set(map(class_key, known)) <= set(map(class_key, listed))
+    guess_fits = known and all(find_class(name, listed) is not None for name in known)
     if not recorded and not guess_fits and len(listed) >= count:
         log.warning(f"{checkpoint.source} does not name its classes; they are taken to be the first {count} listed")
         return listed[:count]
     return known
-
-
-def known_rows(known: Sequence[str], wanted: Sequence[str], class_key: Callable[[str], str]) -> list[int | None]:
-    """For each wanted class, its row in the old head, whose row 0 is the background."""
-    exact = {name: row for row, name in enumerate(known, 1)}
-    alike = {class_key(name): row for name, row in exact.items() if name not in wanted}
-    return [exact.get(name) or alike.get(class_key(name)) for name in wanted]
 
 
 def with_known_rows(fresh: Tensor, old: Tensor, rows: Sequence[int | None]) -> Tensor:

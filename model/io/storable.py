@@ -42,6 +42,7 @@ class Storable(Network):
     def __init__(self, precision: str):
         super().__init__(precision)
         self.architecture: dict[str, Any] = {}
+        self.trained_on: frozenset[str] = frozenset()  # the images' fingerprints, so that none is ever scored
         self._as_built = ""
 
     @classmethod
@@ -117,7 +118,8 @@ class Storable(Network):
         }
         frozen = not any(parameter.requires_grad for parameter in self._early_parameters())
         state = {uncompiled(key): value for key, value in self.state_dict().items()}
-        return Checkpoint("", self.backbone, self.settings, state, attributes, self._anchors(), frozen, self._edited())
+        described = attributes, self._anchors(), frozen, self._edited(), sorted(self.trained_on)
+        return Checkpoint("", self.backbone, self.settings, state, *described)
 
     def adopt(self, checkpoint: Checkpoint) -> None:
         """Take a checkpoint's weights, class names, image sizes and thresholds, or refuse it and change nothing."""
@@ -147,6 +149,7 @@ class Storable(Network):
         self.load_state_dict(
             {keys[k]: v.to(expected[keys[k]].dtype).contiguous() for k, v in state.items()}, assign=assign
         )
+        self.trained_on = frozenset(checkpoint.trained_on)
         self.class_names = settings.get("class_names") or self.class_names
         self.preprocessor.set_sizes(settings.get("min_size"), settings.get("max_size"))
         for path, module, names in self._tunable():

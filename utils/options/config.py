@@ -132,7 +132,7 @@ class Config:
         (),
         paths,
         "train eval check",
-        "a VOC, COCO or YOLO folder, or several with commas; also --voc-data-dir",
+        "a VOC, COCO, YOLO, LabelMe or CVAT folder, or several with commas; also --voc-data-dir",
         "in eval the run's, else ./VOCdevkit/VOC2007",
     )
     classes: tuple[str, ...] | None = option(

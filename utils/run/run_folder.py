@@ -14,6 +14,7 @@ from ..files import PARTIAL_SUFFIX, atomic_write, naming, write_json
 from ..options.config import OPTIONS, Config, UsageError
 
 FORMAT_VERSION = 2  # version 1 lacks a few options, whose defaults are how it behaved
+SAVED_MARK = ".saved"  # tells a run whose last.pt has been moved away from one that never wrote it
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,19 @@ class RunFolder:
         if self.path.is_dir() and any(not name.startswith(".") for name in os.listdir(self.path)):
             raise UsageError(f"{self.path} already holds a run; add --resume, choose another --env, or delete it")
 
+    def note_checkpoint(self) -> None:
+        (self.path / SAVED_MARK).touch()
+
     def require_resumable(self) -> None:
         """Only a run that died before its first checkpoint may start again without one."""
         if self.last.exists():
             return
         has_results = any(entry.name not in ("config.json", "metrics.jsonl") for entry in self.path.glob("[!.]*"))
-        if has_results or any(record["epoch"] > 1 or "map" in record for record in self.read_history()):
+        if (
+            has_results
+            or (self.path / SAVED_MARK).exists()
+            or any(record["epoch"] > 1 or "map" in record for record in self.read_history())
+        ):
             raise UsageError(
                 f"{self.last} is missing, and starting again would overwrite the run's results; "
                 "put it back, or choose another --env"

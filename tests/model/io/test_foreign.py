@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision_peer import peer_detections, seeded_peer
 
+from data import find_class
 from model import CheckpointError, FasterRCNN, io
 
 IMAGE = tiny.picture(size=(100, 150))
@@ -72,7 +73,7 @@ def test_our_own_file_refuses_other_anchors(narrow, tmp_path):
 )
 def test_fine_tuning_keeps_the_rows_of_known_classes(narrow, known, wanted, listed, rows):
     old = tiny.network(class_names=known)
-    net = io.fine_tuned(old.checkpoint(), wanted, named_in_order=listed, class_key=str.lower)
+    net = io.fine_tuned(old.checkpoint(), wanted, find_class, named_in_order=listed)
     assert net.class_names == tuple(wanted)
     assert_close(net.rpn.state_dict(), old.rpn.state_dict())
     for name in ("score", "cls_loc"):
@@ -85,6 +86,6 @@ def test_fine_tuning_takes_given_anchors_as_a_foreign_files_own(narrow, tmp_path
     torch.save(old.state_dict(), tmp_path / "bare.pth")
     torch.save(old.checkpoint().content(), tmp_path / "ours.pt")
     for file, scales, kept in (("bare.pth", (5, 6, 7), True), ("bare.pth", (5,), False), ("ours.pt", (5, 6, 7), False)):
-        net = io.fine_tuned(io.read_checkpoint(tmp_path / file, False), "abc", anchor_scales=scales)
+        net = io.fine_tuned(io.read_checkpoint(tmp_path / file, False), "abc", find_class, anchor_scales=scales)
         assert torch.equal(net.rpn.loc.weight, old.rpn.loc.weight) == kept
         assert net.rpn.anchor_base[len(scales), 2] == 8 + 16 * 5 / 2
