@@ -26,7 +26,7 @@ def write_voc(folder, count):
     xml = f"<annotation><object><name>cat</name><bndbox>{box}</bndbox></object></annotation>"
     picture = Image.fromarray(photograph(SIZE).transpose(1, 2, 0))
     for number in range(2 * count):
-        picture.save(folder / f"JPEGImages/{number}.jpg", quality=90)
+        picture.save(folder / f"JPEGImages/{number}.jpg", quality=90, comment=str(number))  # so that none is a copy
         (folder / f"Annotations/{number}.xml").write_text(xml)
     for split, first in (("trainval", 0), ("test", count)):
         (folder / f"ImageSets/Main/{split}.txt").write_text("\n".join(map(str, range(first, first + count))))
@@ -51,7 +51,10 @@ def report(device):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_voc(folder / "voc", many)
-        options = ["--data=voc", "--pretrained=false", "--lr=1e-6", "--test-num=1", "--epoch=1", on_device]
+        start_net = model.FasterRCNNVGG16(1, pretrained=False, class_names=["cat"])
+        start_net.freeze_early_layers()
+        FasterRCNNTrainer(start_net).save(folder / "start.pt")
+        options = ["--data=voc", "--load-path=start.pt", "--lr=1e-6", "--test-num=1", "--epoch=1", on_device]
 
         began, log = time.perf_counter(), folder / "runs/first/metrics.jsonl"
         process = start(folder, "train", "--env=first", "--plot-every=1", *options)

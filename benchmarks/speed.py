@@ -51,7 +51,9 @@ CASES = [
 def build(case, device, precision="auto"):
     torch.manual_seed(0)
     settings = {"min_size": case.sides[0], "max_size": case.sides[1], "precision": precision}
-    return model.BACKBONES[case.backbone](case.classes, pretrained=False, **settings).to(device)
+    net = model.BACKBONES[case.backbone](case.classes, pretrained=False, **settings)
+    net.freeze_early_layers()  # as with ImageNet's weights, and as the peer's are
+    return net.to(device)
 
 
 def training_inputs(case, net):
@@ -98,7 +100,7 @@ def report(case, device, rounds, compiled):
 
 
 def main(device="auto", only="", rounds=5, compiled=False):
-    device = model.choose_device(device)
+    device = model.engine.choose_device(device)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"torch {torch.__version__}, {hardware}")
     print_header("Case", "Work", "frcnn, ms", "Tuned peer, ms", "Untuned, ms", "Times the tuned peer")

@@ -43,6 +43,7 @@ def workspace(cli, shapes, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(workspace, page):
+    pytest.importorskip("captum")
     names = {}
     for block in blocks(page, "python"):
         names.pop("losses", None)

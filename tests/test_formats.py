@@ -8,25 +8,41 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from torch.testing import assert_close
 
 import model
+from trainer import FasterRCNNTrainer
 
-VERSION_1 = Path(__file__).with_name("formats") / "v1"
+VERSIONS = pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).with_name("formats").iterdir()), ids=lambda f: f.name
+)
 
 
-def test_a_checkpoint_gives_the_detections_that_it_gave(narrow):
-    net = model.FasterRCNN.load(VERSION_1 / "last.pt", "cpu", "fp32")
+@VERSIONS
+def test_a_checkpoint_gives_the_detections_that_it_gave(narrow, folder):
+    net = model.FasterRCNN.load(folder / "last.pt", "cpu", "fp32")
     assert net.class_names == ("disc", "square", "triangle")
-    expected = json.loads((VERSION_1 / "detections.json").read_text())
-    assert tiny.matched_share(expected, [part[0] for part in net.predict([tiny.picture()])]) >= 0.95
+    assert [p.requires_grad for p in net.extractor.parameters()] == [False] * 8 + [True] * 18
+    assert tiny.matched_share(json.loads((folder / "detections.json").read_text()), tiny.detections(net)) >= 0.95
 
 
-def test_a_run_folder_resumes_with_its_momentum_and_records(cli, shapes, port):
-    shutil.copytree(VERSION_1, "runs/old")
+@VERSIONS
+def test_the_optimiser_comes_back_whole(narrow, folder):
+    trainer = FasterRCNNTrainer(tiny.network())
+    trainer.load(folder / "last.pt")
+    assert_close(trainer.optimizer.state_dict(), torch.load(folder / "last.pt")["optimizer"], atol=0, rtol=0)
+
+
+@VERSIONS
+def test_a_run_folder_scores_and_resumes_with_its_records(cli, shapes, port, folder):
+    shutil.copytree(folder, "runs/old")
+    if folder.name != "v1":  # later runs know their images' bytes, so they keep their own
+        shapes = folder / "shapes"
+    assert json.loads(cli("eval", f"--data={shapes}", "--json").out)["images"] == 5
     cli("train", "--env=old", "--resume", f"--data={shapes}", f"--port={port}")
     run = torch.load("runs/old/last.pt", weights_only=True)["run"]
     assert run["step"] == 16
-    assert run["history"][0] == json.loads((VERSION_1 / "metrics.jsonl").read_text().splitlines()[0])
+    assert run["history"][0] == json.loads((folder / "metrics.jsonl").read_text().splitlines()[0])
 
 
 @pytest.mark.parametrize(("v2", "digest"), [(False, "e6c75a8700bc"), (True, "d0a3fa503d62")])

@@ -68,8 +68,8 @@ def were_trained_on(dataset: data.Dataset, net: model.FasterRCNN) -> np.ndarray:
 
 
 def seen_text(dataset: data.Dataset, seen: np.ndarray) -> str:
-    example = dataset.paths[seen.argmax()].name
-    return f"{utils.counted(int(seen.sum()), 'image')} of {dataset.split!r} that the model was trained on, such as {example}"
+    count, example = utils.counted(int(seen.sum()), "image"), dataset.paths[seen.argmax()].name
+    return f"{count} of {dataset.split!r} that the model was trained on, such as {example}"
 
 
 def known(fingerprints: Iterable[str | None]) -> list[str]:

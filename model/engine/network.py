@@ -1,5 +1,6 @@
 """What the engine needs of a model, and the part of a model that is about running it."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Protocol, Self
@@ -8,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
-from .runtime import Runtime
+from .runtime import Runtime, canvas_size
+
+GPU_CANVAS_STEP = 32
 
 
 class Preparer(Protocol):
@@ -40,6 +43,7 @@ class Preparer(Protocol):
 class Network(nn.Module):
     size_divisor: ClassVar[int] = 1  # images are padded to a multiple of this
     needs_for_graphs: ClassVar[tuple[str, ...]] = ("nms",)  # its operations whose portable forms wait for the host
+    extractor: nn.Module
     preprocessor: Preparer
     score_thresh: float
 
@@ -68,10 +72,16 @@ class Network(nn.Module):
 
     def canvas_size(self, size: Sequence[int]) -> tuple[int, int]:
         """The (H, W) to which an image of `size` is padded."""
-        return self.runtime.canvas_size(size, self.size_divisor, self.device)
+        return canvas_size(size, self._canvas_step)
 
     def pad(self, x: Tensor) -> Tensor:
-        return self.runtime.pad(x, self.size_divisor)
+        return self.runtime.pad(x, self._canvas_step)
+
+    @property
+    def _canvas_step(self) -> int:
+        """A GPU gets few sizes, since each costs a CUDA graph, unless the padding would change the features."""
+        coarse = self.device.type != "cpu" and getattr(self.extractor, "masks_padding", False)
+        return math.lcm(self.size_divisor, GPU_CANVAS_STEP) if coarse else self.size_divisor
 
     def can_record(self) -> bool:
         return self.runtime.can_record(self.device, self.needs_for_graphs) and not ops.is_hooked(self)

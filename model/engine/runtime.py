@@ -19,7 +19,6 @@ from .graphs import ModelGraphs
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = ("auto", *DTYPES, "int8")
 MIN_SIDE = 16  # a thinner image is padded, so that its feature map has a cell
-GPU_CANVAS_STEP = 32  # a GPU gets few sizes, since each costs a CUDA graph
 
 
 class Runtime:
@@ -106,11 +105,11 @@ class Runtime:
         precision = "int8" if "int8" in operations else precision
         return f"on {device} in {precision}, with {', '.join(paths) or 'plain PyTorch'}"
 
-    def canvas_size(self, size: Sequence[int], divisor: int, device: torch.device) -> tuple[int, int]:
-        step = divisor if device.type == "cpu" else math.lcm(divisor, GPU_CANVAS_STEP)
-        height, width = (max(round_up(side, step), MIN_SIDE) for side in size)
-        return height, width
-
-    def pad(self, x: Tensor, divisor: int) -> Tensor:
-        height, width = self.canvas_size(x.shape[2:], divisor, x.device)
+    def pad(self, x: Tensor, step: int) -> Tensor:
+        height, width = canvas_size(x.shape[2:], step)
         return x if x.shape[2:] == (height, width) else F.pad(x, (0, width - x.shape[3], 0, height - x.shape[2]))
+
+
+def canvas_size(size: Sequence[int], step: int) -> tuple[int, int]:
+    height, width = (max(round_up(side, step), MIN_SIDE) for side in size)
+    return height, width

@@ -30,7 +30,7 @@ class TracingRuntime(Runtime):
 
         return ops.Execution(BACKEND)
 
-    def pad(self, x: Tensor, divisor: int) -> Tensor:
+    def pad(self, x: Tensor, step: int) -> Tensor:
         return x  # `Preparation` has padded it
 
 

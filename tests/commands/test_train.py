@@ -36,7 +36,12 @@ def truncate(path):
 def test_train_then_eval_with_no_option(cli, train):
     train("--env=older")
     assert "mean (mAP)" in train("--env=2024_01", "--epoch=3", "--plot-every=3").out
-    assert set(os.listdir("runs/2024_01")) - {".lock"} == {"config.json", "last.pt", "metrics.jsonl", "report.html"}
+    assert set(os.listdir("runs/2024_01")) - {".lock", ".saved"} == {
+        "config.json",
+        "last.pt",
+        "metrics.jsonl",
+        "report.html",
+    }
     assert "optimizer" not in saved("2024_01")
     config = json.loads(Path("runs/2024_01/config.json").read_text())
     assert (config["lr"], config["max_size"], config["classes"]) == (0.001, 1000, ["disc", "square", "triangle"])
@@ -85,7 +90,7 @@ def test_best_is_chosen_on_validation_only(train, own_shapes, monkeypatch):
     assert_close(saved("a", "best.pt")["model"], saved("two-epochs")["model"], atol=0, rtol=0)
 
 
-def test_fine_tuning(cli, train, own_shapes):
+def test_fine_tuning(cli, train, own_shapes, notices):
     train("--env=a")
     first, start = saved("a")["model"], ["--load-path=runs/a/last.pt", "--lr=1e-12"]
     train("--env=reordered", *start, "--classes=Triangle,disc,square")
@@ -95,10 +100,12 @@ def test_fine_tuning(cli, train, own_shapes):
         file.write_text(file.read_text().replace("disc", "coin"))
     error = cli("eval", "--env=a", f"--data={own_shapes}", status=1).err
     assert "coin" in error and ".xml" in error
-    assert "other classes" in train("--env=other", *start, "--anchor-scales=3", data=own_shapes).err
+    train("--env=other", *start, "--anchor-scales=3", data=own_shapes)
+    assert "anew for 1 of the 3" in notices()[0] and "other anchors" in notices()[1]
     other = saved("other")["model"]
     assert_close(other["head.classifier.0.weight"], first["head.classifier.0.weight"])
-    assert not torch.allclose(other["head.score.weight"], first["head.score.weight"], atol=1e-3)
+    assert_close(other["head.score.weight"][2:], first["head.score.weight"][2:])
+    assert not torch.allclose(other["head.score.weight"][1], first["head.score.weight"][1], atol=1e-3)
     assert len(other["rpn.score.bias"]) == 6
 
 

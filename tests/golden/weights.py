@@ -1,4 +1,4 @@
-"""A deterministic 20-class detector in the reference checkpoint layout, for the golden cases.
+"""A deterministic 20-class detector in simple-faster-rcnn-pytorch's layout, for the golden cases.
 
 The values come from NumPy's frozen legacy generator, so they are the same on every machine.
 The detector has learned nothing; its outputs are merely spread widely enough to compare.

@@ -105,6 +105,7 @@ def test_another_error_is_not_taken_for_memory(monkeypatch):
     assert model.ops.is_out_of_memory(error.value)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 def test_the_simulated_peaks_over_voc2007():
     command = [sys.executable, tiny.ROOT / "benchmarks/gpu_memory.py", "--json"]

@@ -78,3 +78,10 @@ def test_plain_is_modules_and_torchvision_with_no_copies_or_graphs(tapes):
     assert {"torchvision::roi_pool", "torchvision::nms"} <= operators.names
     assert not tapes and all(net.runtime.weights.existing(p) is None for p in net.parameters())
     assert copy.deepcopy(net).describe_paths() == "on cpu in bf16, with plain PyTorch"
+
+
+def test_a_gpu_pads_images_only_for_an_extractor_that_keeps_padding_out(narrow):
+    net = tiny.network().to("meta")
+    assert net.canvas_size((600, 801)) == (608, 832)
+    net.extractor = torch.nn.Sequential(*net.extractor)
+    assert net.canvas_size((600, 801)) == (600, 801)

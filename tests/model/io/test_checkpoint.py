@@ -3,10 +3,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import safetensors
 import tiny
 import torch
-from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError
 from torch.testing import assert_close
 
@@ -59,10 +57,8 @@ def test_a_bare_file_is_refused_unless_its_normalisation_is_known(path):
 
 
 def test_a_bare_file_with_torchvisions_own_first_filter_is_recognised(path, monkeypatch):
-    if not (cached := try_to_load_from_cache("timm/vgg16.tv_in1k", "model.safetensors")):
-        pytest.skip("needs the ImageNet weights, which any model with pretrained=True downloads")
-    with safetensors.safe_open(cached, "pt") as published:
-        first = published.get_tensor("features.0.weight")
+    """The fixture is the first convolution of torchvision's ImageNet VGG16 (BSD-3-Clause), as published."""
+    first = torch.from_numpy(np.load(tiny.ROOT / "tests/golden/vgg16_conv1_1.npy"))
     monkeypatch.setattr(model.vgg16, "BLOCKS", ((64, 8), *model.vgg16.BLOCKS[1:]))
     state = tiny.network(anchor_scales=(8, 16, 32)).state_dict()
     torch.save(state | {"extractor.0.weight": first}, path)

@@ -150,6 +150,7 @@ def test_a_gradients_memory_is_reused_only_once_it_is_let_go():
     assert (row == 1).all()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif("triton" not in MODULES, reason="needs Triton")
 def test_every_launch_compiles_for_sm_75_to_sm_120():
     environment = os.environ | {"TRITON_INTERPRET": "0", "PYTHONPATH": str(ROOT)}

@@ -1,0 +1,1 @@
+<annotation><object><name>square</name><bndbox><xmin>15</xmin><ymin>26</ymin><xmax>72</xmax><ymax>83</ymax></bndbox></object><object><name>triangle</name><bndbox><xmin>110</xmin><ymin>37</ymin><xmax>188</xmax><ymax>115</ymax></bndbox></object></annotation>

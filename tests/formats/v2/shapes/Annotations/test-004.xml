@@ -1,0 +1,1 @@
+<annotation><object><name>disc</name><bndbox><xmin>35</xmin><ymin>75</ymin><xmax>84</xmax><ymax>124</ymax></bndbox></object><object><name>disc</name><bndbox><xmin>143</xmin><ymin>49</ymin><xmax>187</xmax><ymax>93</ymax></bndbox></object></annotation>

@@ -1,0 +1,1 @@
+<annotation><object><name>disc</name><bndbox><xmin>104</xmin><ymin>62</ymin><xmax>155</xmax><ymax>113</ymax></bndbox></object><object><name>square</name><bndbox><xmin>9</xmin><ymin>41</ymin><xmax>92</xmax><ymax>124</ymax></bndbox></object></annotation>
