@@ -5,7 +5,7 @@ import torch
 import model
 from model.ops import cudnn, kernels
 
-OPERATIONS = {name: getattr(kernels, name) for name in kernels.__all__} | {"conv_relu": cudnn.conv_relu}
+OPERATIONS = {name: getattr(kernels, name) for name in kernels.__all__} | {"conv": cudnn.conv}
 
 
 def use_kernels_on_meta(set_attribute=setattr, launch=lambda *arguments, **options: None):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import portable
 from .copies import WeightCopies
-from .portable import Geometry, SgdStep
+from .portable import Geometry, Gradients, Needed, SgdStep
 
 PackedLayer = Callable[[Tensor, bool], Tensor]  # a layer with its weights inside: takes x, and whether a ReLU follows
 
@@ -25,7 +25,8 @@ class Backend:
     roi_align: Callable[[Sequence[Tensor], Sequence[Tensor], Tensor, Tensor, Tensor, int], Tensor] = portable.roi_align
     max_pool: Callable[[Tensor], Tensor] = portable.max_pool
     zero_padding: Callable[[Tensor, Tensor], None] = portable.zero_padding
-    conv_relu: Callable[[Tensor, Tensor, Tensor, Tensor | None, Geometry], Tensor] = portable.conv_relu
+    conv: Callable[[Tensor, Tensor, Tensor, Tensor | None, Geometry, bool], Tensor] = portable.conv
+    conv_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients] = portable.conv_gradients
     linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = portable.linear
     sgd_update: Callable[[Tensor, Tensor, Tensor, Tensor | None, SgdStep], None] = portable.sgd_update
     # These rearrange a layer's fp32 weight and bias once, to predict faster. They return None for a layer to be left.

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import cpu, cudnn, int8, onednn
+from . import cpu, cpu_linear, cudnn, int8, onednn, winograd
 from .backend import PORTABLE, Backend
 from .failures import first_line
 from .proofs import prove
@@ -57,15 +57,15 @@ def candidates(device: torch.device, dtype: torch.dtype, quantised: bool) -> Ite
     if device.type == "cuda":
         yield from triton_kernels()
         if torch.version.cuda and torch.backends.cudnn.is_available():
-            yield from offered("cuDNN", cudnn.conv_relu)
+            yield from offered("cuDNN", cudnn.conv)
     elif device.type == "cpu":
-        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align)
-        if onednn.supports(dtype):
-            yield from offered("oneDNN", onednn.conv_relu, onednn.linear)
+        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align, cpu_linear.linear)
         if quantised:
             yield from offered("int8", int8.pack_conv, int8.pack_linear)
-        elif onednn.supports(dtype) and dtype != torch.float32:  # in fp32, packing gains little for twice the memory
-            yield from offered("oneDNN", onednn.pack_linear)
+        if dtype == torch.float32 and not quantised:
+            yield from offered("Winograd", winograd.conv, winograd.conv_gradients, winograd.pack_conv)
+        elif onednn.supports(dtype):
+            yield from offered("oneDNN", onednn.conv, *([] if quantised else [onednn.pack_linear]))
 
 
 def triton_kernels() -> list[Candidate]:

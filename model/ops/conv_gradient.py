@@ -11,10 +11,11 @@ from .cudnn import without_tf32
 from .portable import Geometry
 
 
-class ConvReLU(torch.autograd.Function):
-    """`relu(conv(x) + residual)`, zeroed beyond `sizes` and, with `pools`, max-pooled 2x2.
+class FusedConv(torch.autograd.Function):
+    """`conv(x) + residual`, then as far as asked: a ReLU, zeros beyond `sizes`, and a 2x2 max pool.
 
-    A pooled map is not kept: only the winners get a gradient, and the pool's output says which the ReLU let through.
+    `sizes` and `pools` need `relu`. The map before a pool is not kept: only the winners get a gradient, and the
+    pool's output says which of them the ReLU let through.
     """
 
     @staticmethod
@@ -27,29 +28,28 @@ class ConvReLU(torch.autograd.Function):
         sizes: Tensor | None,
         geometry: Geometry,
         backend: Backend,
+        relu: bool,
         pools: bool,
     ) -> Tensor:
-        y, winners = backend.conv_relu(x, weight, bias, residual, geometry), None
+        y, winners = backend.conv(x, weight, bias, residual, geometry, relu), None
         if sizes is not None:
             backend.zero_padding(y, sizes)
-        ctx.geometry, ctx.shape = geometry, y.shape
+        ctx.geometry, ctx.backend, ctx.shape = geometry, backend, y.shape
         if pools:
             y, winners = F.max_pool2d(y, 2, return_indices=True)
             winners = winners.int()
-        ctx.save_for_backward(x, weight, y, winners)
+        ctx.save_for_backward(x, weight, y if relu else None, winners)
         return y
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, y, winners = ctx.saved_tensors
-        grad = torch.ops.aten.threshold_backward(grad, y, 0)  # y is zero in the padding, so this masks that too
+        if y is not None:  # it is zero in the padding, so this masks that too
+            grad = torch.ops.aten.threshold_backward(grad, y, 0)
         if winners is not None:
             # The pool's input is asked for its shape and layout alone, which in VGG are those of x.
             like = x if x.shape == ctx.shape else x.new_empty(ctx.shape).contiguous(memory_format=torch.channels_last)
             grad = torch.ops.aten.max_pool2d_with_indices_backward(grad, like, 2, 2, 0, 1, False, winners.long())
-        *window, groups = ctx.geometry
         with without_tf32(x.device, x.dtype):
-            grads = torch.ops.aten.convolution_backward(
-                grad, x, weight, [len(weight)], *window, False, [0, 0], groups, ctx.needs_input_grad[:3]
-            )
-        return *grads, grad if ctx.needs_input_grad[3] else None, None, None, None, None
+            grads = ctx.backend.conv_gradients(grad, x, weight, ctx.geometry, ctx.needs_input_grad[:3])
+        return *grads, grad if ctx.needs_input_grad[3] else None, None, None, None, None, None

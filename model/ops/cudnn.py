@@ -12,11 +12,11 @@ from . import portable
 from .portable import Geometry
 
 
-def conv_relu(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry) -> Tensor:
+def conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry, relu: bool) -> Tensor:
     if x.shape[1] == 3:  # tensor cores take channels in eights
         x, weight = (F.pad(tensor.permute(0, 2, 3, 1), (0, 5)).permute(0, 3, 1, 2) for tensor in (x, weight))
-    if x.shape[1] % 8 or len(weight) % 8 or not torch.backends.cudnn.enabled:
-        return portable.conv_relu(x, weight, bias, residual, geometry)
+    if not relu or x.shape[1] % 8 or len(weight) % 8 or not torch.backends.cudnn.enabled:
+        return portable.conv(x, weight, bias, residual, geometry, relu)
     if residual is None:
         return torch.cudnn_convolution_relu(x, weight, bias, *geometry)
     return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *geometry)

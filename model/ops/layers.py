@@ -6,11 +6,10 @@ Only a layer of exactly the known class, with no hook, is fused. Any other is ca
 from typing import Any, TypeGuard, TypeVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .backend import Backend, PackedLayer, current
-from .conv_gradient import ConvReLU
+from .conv_gradient import FusedConv
 from .copies import WeightCopies
 from .masks import masked, zero_padding
 from .portable import Geometry
@@ -66,18 +65,18 @@ def fused_conv(
     if residual is None and (packed := packed_conv(conv, norm)):
         return zero_padding(packed(x, relu), sizes)
     x, weight, bias = operands(x, conv, norm)
-    if relu:
-        residual = None if residual is None else residual.to(x.dtype, memory_format=torch.channels_last)
-        return ConvReLU.apply(x, weight, bias, residual, sizes, geometry_of(conv), current().backend, False)
-    y = F.conv2d(x, weight, bias, *geometry_of(conv))
-    return zero_padding(y if residual is None else y.add_(residual), sizes)
+    residual = None if residual is None else residual.to(x.dtype, memory_format=torch.channels_last)
+    y = FusedConv.apply(
+        x, weight, bias, residual, sizes if relu else None, geometry_of(conv), current().backend, relu, False
+    )
+    return y if relu else zero_padding(y, sizes)
 
 
 def fused_conv_then_pool(x: Tensor, conv: nn.Conv2d, sizes: Tensor | None) -> Tensor:
     """A convolution, its ReLU and a 2x2 max pool."""
     sizes = None if sizes is None else sizes // 2 * 2  # alone, an image would lose its odd last row to the pool
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *conv.parameters())):
-        return ConvReLU.apply(*operands(x, conv, None), None, sizes, geometry_of(conv), current().backend, True)
+        return FusedConv.apply(*operands(x, conv, None), None, sizes, geometry_of(conv), current().backend, True, True)
     return current().backend.max_pool(fused_conv(x, conv, None, True, None, sizes))
 
 

@@ -14,6 +14,10 @@ CPU_NMS_BLOCK = 512
 CPU_CHUNK = 1 << 18  # elements that stay in the cache between the cast, the update and the copy
 GPU_CHUNK = 1 << 24  # bounds the memory that an update needs
 
+# Of a convolution's input, weight and bias.
+Needed = tuple[bool, bool, bool]
+Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
+
 
 class Geometry(NamedTuple):
     stride: tuple[int, ...]
@@ -97,10 +101,16 @@ def zero_padding(x: Tensor, sizes: Tensor) -> None:
         x.masked_fill_(below[:, None, :, None] | beside[:, None, None, :], 0)
 
 
-def conv_relu(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry) -> Tensor:
-    """`relu(conv(x) + residual)`, forward only. The tensors share one type, and are channels-last."""
+def conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry, relu: bool) -> Tensor:
+    """`conv(x) + residual` and perhaps a ReLU, forward only. The tensors share one type, and are channels-last."""
     y = F.conv2d(x, weight, bias, *geometry)
-    return (y if residual is None else y.add_(residual)).relu_()
+    y = y if residual is None else y.add_(residual)
+    return y.relu_() if relu else y
+
+
+def conv_gradients(grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, needed: Needed) -> Gradients:
+    *window, groups = geometry
+    return torch.ops.aten.convolution_backward(grad, x, weight, [len(weight)], *window, False, [0, 0], groups, needed)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -6,6 +6,7 @@ No user's hardware is like ours, and a compiler or a driver can be wrong without
 import io
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from ..boxes import random_boxes
 from .backend import PORTABLE, Backend
-from .conv_gradient import ConvReLU
+from .conv_gradient import FusedConv
 from .cudnn import without_tf32
 from .failures import first_line, is_out_of_memory
 from .portable import Geometry, SgdStep
@@ -21,6 +22,8 @@ from .portable import Geometry, SgdStep
 # The most that a result may be off, as a share of its largest value.
 TOLERANCE = {torch.float32: 3e-4, torch.float16: 5e-3, torch.bfloat16: 3e-2}
 COARSE_TOLERANCE = 0.08
+# Input channels, side, stride, with a residual, with a ReLU.
+CONVOLUTIONS = ((3, 3, 1, False, True), (64, 3, 1, False, True), (32, 3, 2, False, True), (32, 1, 1, True, True))
 
 
 class Inputs:
@@ -103,18 +106,21 @@ def zero_padding(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return [x]
 
 
-def conv_relu(backend: Backend, inputs: Inputs) -> list[Tensor]:
+def conv(backend: Backend, inputs: Inputs) -> list[Tensor]:
     results = []
-    for channels, side, stride, adds in ((3, 3, 1, False), (32, 3, 1, False), (32, 3, 2, False), (32, 1, 1, True)):
+    for channels, side, stride, adds, relu in CONVOLUTIONS:
         geometry = Geometry((stride, stride), (side // 2, side // 2), (1, 1), 1)
-        tensors = [inputs.values(2, channels, 9, 12), inputs.values(32, channels, side, side), inputs.values(32)]
-        tensors += [inputs.values(2, 32, 9, 12)] if adds else []
-
-        def fused(x: Tensor, weight: Tensor, bias: Tensor, z: Tensor | None = None, at: Geometry = geometry) -> Tensor:
-            return ConvReLU.apply(x, weight, bias, z, None, at, backend, False)
-
-        results += inputs.with_gradients(fused, *tensors)
+        bias = inputs.values(64) + 1 / 32  # so that no sum lies exactly on the ReLU's edge
+        tensors = [inputs.values(1, channels, 22, 27), inputs.values(64, channels, side, side), bias]
+        tensors += [inputs.values(1, 64, 22, 27)] if adds else []
+        results += inputs.with_gradients(partial(fused_conv, backend, geometry, relu), *tensors)
     return results
+
+
+def fused_conv(
+    backend: Backend, geometry: Geometry, relu: bool, x: Tensor, weight: Tensor, bias: Tensor, z: Tensor | None = None
+) -> Tensor:
+    return FusedConv.apply(x, weight, bias, z, None, geometry, backend, relu, False)
 
 
 def linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
@@ -122,8 +128,8 @@ def linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
 
 
 def pack_conv(backend: Backend, inputs: Inputs) -> list[Tensor]:
-    x, geometry = inputs.values(1, 32, 9, 12), Geometry((1, 1), (1, 1), (1, 1), 1)
-    weight, bias = inputs.values(32, 32, 3, 3, dtype=torch.float32), inputs.values(32, dtype=torch.float32)
+    x, geometry = inputs.values(1, 64, 22, 27), Geometry((1, 1), (1, 1), (1, 1), 1)
+    weight, bias = inputs.values(64, 64, 3, 3, dtype=torch.float32), inputs.values(64, dtype=torch.float32)
     layer = backend.pack_conv and backend.pack_conv(weight, bias, geometry, inputs.dtype)
     return [layer(x, True) if layer else F.conv2d(x.float(), weight, bias, *geometry).relu()]
 
@@ -155,10 +161,11 @@ CASES = {
         roi_align,
         max_pool,
         zero_padding,
-        conv_relu,
+        conv,
         linear,
         pack_conv,
         pack_linear,
         sgd_update,
     )
 }
+CASES["conv_gradients"] = conv

@@ -45,7 +45,7 @@ def test_step_and_prediction_never_wait_for_the_host(monkeypatch, backbone, samp
 
 def test_a_step_on_the_kernels_equals_a_plain_one(narrow, monkeypatch):
     if tiny.DEVICE == "cpu":
-        kernels = {name: function for name, function in meta_device.OPERATIONS.items() if name != "conv_relu"}
+        kernels = {name: function for name, function in meta_device.OPERATIONS.items() if name != "conv"}
         monkeypatch.setattr(model.ops, "fastest", lambda *_: model.ops.Choice(model.ops.Backend(**kernels)))
     results = []
     for plain in (False, True):

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from model import random_boxes
 from model.boxes import swap_axes
-from model.ops import SgdStep, cpu, onednn, portable
+from model.ops import SgdStep, cpu, cpu_linear, portable
 
 MODULES = {"portable": portable} | ({"cpu": cpu} if DEVICE == "cpu" else {})
 if find_spec("triton"):
@@ -141,7 +141,9 @@ def test_a_gradients_memory_is_reused_only_once_it_is_let_go():
     layer = torch.nn.Linear(7, 5)
 
     def gradient(value):
-        return torch.autograd.grad(onednn.linear(torch.full((1, 7), value), layer.weight, None).sum(), layer.weight)[0]
+        return torch.autograd.grad(
+            cpu_linear.linear(torch.full((1, 7), value), layer.weight, None).sum(), layer.weight
+        )[0]
 
     row, second = gradient(1.0)[0], gradient(2.0)
     address = second.data_ptr()

@@ -42,9 +42,9 @@ def test_this_machines_paths_pass_and_leave_the_random_state_alone(dtype, notice
 
 
 @pytest.mark.skipif(not onednn.supports(torch.float32), reason="needs oneDNN")
-def test_packed_linear_layers_pass(monkeypatch):
-    offer(monkeypatch, pack_linear=onednn.pack_linear)
-    assert ops.fastest(CPU, torch.float32).libraries == {"pack_linear": "new"}
+def test_onednns_operations_pass_in_fp32_where_a_cpu_has_no_bf16(monkeypatch):
+    offer(monkeypatch, conv=onednn.conv, pack_linear=onednn.pack_linear)
+    assert ops.fastest(CPU, torch.float32).libraries == {"conv": "new", "pack_linear": "new"}
 
 
 @needs_triton
@@ -79,8 +79,9 @@ FAULTS = [
     ("roi_align", lambda maps, cells, rois, *others: portable.roi_align(maps, cells, rois - 0.5, *others)),
     ("max_pool", lambda x: x[..., 1::2, 1::2]),
     ("zero_padding", lambda x, sizes: portable.zero_padding(x, sizes + 1)),
-    ("conv_relu", lambda x, weight, bias, residual, geometry: portable.conv_relu(x, weight, bias, None, geometry)),
-    ("conv_relu", lambda *arguments: portable.conv_relu(*arguments) * torch.nan),
+    ("conv", lambda x, weight, bias, residual, *others: portable.conv(x, weight, bias, None, *others)),
+    ("conv_gradients", lambda grad, x, weight, *others: portable.conv_gradients(grad, x, weight.flip(2), *others)),
+    ("conv", lambda *arguments: portable.conv(*arguments) * torch.nan),
     ("linear", lambda x, weight, bias: portable.linear(x, weight, bias * 0)),
     ("sgd_update", lambda *given: portable.sgd_update(*given[:4], given[4]._replace(found_inf=torch.zeros(())))),
 ]
