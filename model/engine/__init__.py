@@ -1,7 +1,7 @@
 """How a model runs, as opposed to what it computes: device, precision, CUDA graphs, the step, batched prediction."""
 
 from .devices import choose_device
-from .memory import OutOfMemory, StepTooLarge, advising
+from .memory import StepTooLarge, advising
 from .meters import Meters
 from .network import Network
 from .optimizer import Optimizer
@@ -24,7 +24,6 @@ __all__ = [
     "Meters",
     "Network",
     "Optimizer",
-    "OutOfMemory",
     "Photo",
     "Pixels",
     "Prediction",

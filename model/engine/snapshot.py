@@ -10,7 +10,7 @@ import numbers
 import operator
 import os
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
-from itertools import chain, compress
+from itertools import chain, compress, count
 from typing import Any
 
 import numpy as np
@@ -41,8 +41,9 @@ class Snapshot:
         values = self._current_values(roots)
         if len(values) != len(self._values):
             return False
-        replaced = compress(zip(values, self._values, strict=True), map(operator.is_not, values, self._values))
-        return all(is_same_scalar(*pair) for pair in replaced) and self._current_places() == self._places
+        replaced = compress(count(), map(operator.is_not, values, self._values))
+        same = all(is_same_scalar(values[index], self._values[index]) for index in replaced)
+        return same and self._current_places() == self._places
 
     def _current_values(self, roots: Sequence[object]) -> list[object]:
         sizes, classes = map(len, self._collections), map(type, self._instances)

@@ -59,7 +59,8 @@ def candidates(device: torch.device, dtype: torch.dtype, quantised: bool) -> Ite
         if torch.version.cuda and torch.backends.cudnn.is_available():
             yield from offered("cuDNN", cudnn.conv)
     elif device.type == "cpu":
-        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align, cpu_linear.linear)
+        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align)
+        yield from offered("recycling", cpu_linear.linear)
         if quantised:
             yield from offered("int8", int8.pack_conv, int8.pack_linear)
         if dtype == torch.float32 and not quantised:

@@ -62,8 +62,9 @@ class WeightCopies:
 
     def refresh(self) -> None:
         """Bring every cast up to date, for code that will read or write them without asking."""
-        for parameter in list(self._casts):
-            self._cast(parameter)
+        for parameter, copy in list(self._casts.items()):
+            if copy.edition != writes.edition(parameter):
+                self._cast(parameter)
 
     def existing(self, parameter: Tensor) -> Tensor | None:
         return self._casts[parameter].value if parameter in self._casts else None
@@ -72,8 +73,8 @@ class WeightCopies:
         """The optimiser has written these parameters, and their casts with them."""
         for parameter in parameters:
             writes.note_write(parameter)
-            if parameter in self._casts:
-                self._casts[parameter].edition = writes.edition(parameter)
+            if (copy := self._casts.get(parameter)) is not None:
+                copy.edition = writes.edition(parameter)
 
     def expire(self) -> None:
         """Copy every weight again before its next use."""

@@ -12,7 +12,8 @@ import torch
 from torch.testing import assert_close
 
 import model
-from model.engine import OutOfMemory, StepTooLarge, graphs, prediction
+from model.engine import StepTooLarge, graphs, prediction
+from model.engine.memory import OutOfMemory
 from trainer import FasterRCNNTrainer
 
 pytestmark = pytest.mark.usefixtures("narrow")

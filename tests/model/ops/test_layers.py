@@ -140,6 +140,12 @@ def test_sizes_after_a_pool_are_torchs(window, ceil_mode):
     assert ops.masks.sizes_after_window(pool, lengths).tolist() == expected
 
 
+def test_an_in_place_layer_after_a_pool():
+    net = tiny.network()
+    net.extractor.insert(17, nn.Dropout2d(inplace=True))
+    assert FasterRCNNTrainer(net).train_step(*tiny.example()).total_loss.isfinite()
+
+
 def test_a_pruned_layer_learns_and_loads():
     net = tiny.network(0, "bf16")
     layer = prune.l1_unstructured(net.extractor[28], "weight", 0.5)
