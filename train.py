@@ -1,10 +1,12 @@
 """The command line: `python train.py COMMAND --option=value`. See `python train.py --help`."""
 
+import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING or __package__:
@@ -26,7 +28,7 @@ def main(words: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, config = utils.parse(words)
-        import_module(f"{__package__ or ''}.commands.{command}".lstrip(".")).run(config)
+        load(command).run(config)
     except KeyboardInterrupt as stop:
         return 128 + getattr(stop, "number", 2)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
@@ -35,6 +37,19 @@ def main(words: Sequence[str] | None = None) -> int:
         print("error:", "\n".join(map(utils.printable, utils.error_text(error).split("\n"))), file=sys.stderr)
         return 2 if isinstance(error, utils.UsageError) else 1
     return 0
+
+
+def load(command: str) -> ModuleType:
+    """Importing torch makes many objects that live to the end, and the collector would keep walking them."""
+    first = "torch" not in sys.modules and gc.isenabled()
+    if first:
+        gc.disable()
+    try:
+        return import_module(f"{__package__ or ''}.commands.{command}".lstrip("."))
+    finally:
+        if first:
+            gc.freeze()
+            gc.enable()
 
 
 if __name__ == "__main__":

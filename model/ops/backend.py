@@ -29,6 +29,8 @@ class Backend:
     conv_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients] = portable.conv_gradients
     linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = portable.linear
     sgd_update: Callable[[Tensor, Tensor, Tensor, Tensor | None, SgdStep], None] = portable.sgd_update
+    # Tried before `conv_gradients`. It returns None for a gradient that is not sparse.
+    sparse_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients | None] | None = None
     # These rearrange a layer's fp32 weight and bias once, to predict faster. They return None for a layer to be left.
     pack_conv: Callable[[Tensor, Tensor | None, Geometry, torch.dtype], PackedLayer | None] | None = None
     pack_linear: Callable[[Tensor, Tensor | None, torch.dtype], PackedLayer | None] | None = None

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import cpu, cpu_linear, cudnn, int8, onednn, winograd
+from . import cpu, cpu_linear, cudnn, int8, onednn, sparse, winograd
 from .backend import PORTABLE, Backend
 from .failures import first_line
 from .proofs import prove
@@ -59,7 +59,7 @@ def candidates(device: torch.device, dtype: torch.dtype, quantised: bool) -> Ite
         if torch.version.cuda and torch.backends.cudnn.is_available():
             yield from offered("cuDNN", cudnn.conv)
     elif device.type == "cpu":
-        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align)
+        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align, sparse.sparse_gradients)
         yield from offered("recycling", cpu_linear.linear)
         if quantised:
             yield from offered("int8", int8.pack_conv, int8.pack_linear)

@@ -50,6 +50,8 @@ class FusedConv(torch.autograd.Function):
             # The pool's input is asked for its shape and layout alone, which in VGG are those of x.
             like = x if x.shape == ctx.shape else x.new_empty(ctx.shape).contiguous(memory_format=torch.channels_last)
             grad = torch.ops.aten.max_pool2d_with_indices_backward(grad, like, 2, 2, 0, 1, False, winners.long())
+        backend, arguments = ctx.backend, (grad, x, weight, ctx.geometry, ctx.needs_input_grad[:3])
         with without_tf32(x.device, x.dtype):
-            grads = ctx.backend.conv_gradients(grad, x, weight, ctx.geometry, ctx.needs_input_grad[:3])
+            sparse = backend.sparse_gradients and backend.sparse_gradients(*arguments)
+            grads = sparse or backend.conv_gradients(*arguments)
         return *grads, grad if ctx.needs_input_grad[3] else None, None, None, None, None, None

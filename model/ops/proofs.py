@@ -123,6 +123,13 @@ def fused_conv(
     return FusedConv.apply(x, weight, bias, z, None, geometry, backend, relu, False)
 
 
+def sparse_gradients(backend: Backend, inputs: Inputs) -> list[Tensor]:
+    kept = inputs.values(2, 1, 9, 11) == 1  # one cell in nine
+    tensors = inputs.values(2, 16, 9, 11), inputs.values(8, 16, 3, 3), inputs.values(8)
+    convolve = partial(fused_conv, backend, Geometry((1, 1), (1, 1), (1, 1), 1), False)
+    return inputs.with_gradients(lambda *tensors: convolve(*tensors) * kept, *tensors)
+
+
 def linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return inputs.with_gradients(backend.linear, inputs.values(5, 40), inputs.values(24, 40), inputs.values(24))
 
@@ -162,6 +169,7 @@ CASES = {
         max_pool,
         zero_padding,
         conv,
+        sparse_gradients,
         linear,
         pack_conv,
         pack_linear,

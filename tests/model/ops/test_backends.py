@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from model import random_boxes
 from model.boxes import swap_axes
-from model.ops import SgdStep, cpu, cpu_linear, portable
+from model.ops import SgdStep, cpu, cpu_linear, portable, sparse
 
 MODULES = {"portable": portable} | ({"cpu": cpu} if DEVICE == "cpu" else {})
 if find_spec("triton"):
@@ -165,3 +165,15 @@ def test_every_launch_compiles_for_sm_75_to_sm_120():
     names = ("zero_padding", "max_pool", "overlap", "scan", "pool", "unpool", "align", "sgd")
     for half, (printed, errors) in zip(halves, [process.communicate() for process in processes], strict=True):
         assert set(printed.split()) == {f"{name}_kernel:sm{arch}" for name in names for arch in half}, errors[-3000:]
+
+
+@pytest.mark.parametrize(("side", "share"), [(1, 0.1), (3, 0.1), (5, 0.1), (3, 0), (3, 0.5)])
+@torch.no_grad()
+def test_sparse_gradients_are_torchs_or_step_aside(side, share):
+    torch.manual_seed(0)
+    x, weight, kept = torch.randn(2, 6, 13, 17), torch.randn(4, 6, side, side), torch.rand(2, 1, 13, 17) < share
+    kept[..., ::12, ::16] = share > 0  # the corners
+    geometry = portable.Geometry((1, 1), (side // 2, side // 2), (1, 1), 1)
+    arguments = torch.randn(2, 4, 13, 17) * kept, x, weight, geometry, (True, True, True)
+    expected = portable.conv_gradients(*arguments) if share < 0.5 else None
+    assert_close(sparse.sparse_gradients(*arguments), expected, atol=1e-4, rtol=1e-4)
