@@ -42,6 +42,8 @@ def examine(config: utils.Config, device: torch.device) -> dict[str, Any]:
         checks.append({"name": name, "ok": problem is None, "problem": problem})
         return result
 
+    if config.device == "auto" and torch.cuda.is_available():  # `auto` passes over a GPU that torch has no code for
+        attempt("first GPU", lambda: model.engine.choose_device("cuda:0"))
     with torch.random.fork_rng([] if device.type == "cpu" else [device]):
         torch.manual_seed(0)
         net = model.FasterRCNNVGG16(pretrained=False, min_size=size[0])

@@ -49,6 +49,8 @@ def run(config: utils.Config) -> None:
     if config.json:
         sys.stdout.writelines(utils.detections_json(records(results)))
     say(f"{utils.counted(sum(map(len, results)), 'detection')} in {utils.counted(len(results), 'image')}: {out}")
+    if full := sum(len(found) == find.net.max_detections for found in results):
+        say(f"{utils.counted(full, 'image')} reached the cap of {find.net.max_detections}; see --max-detections")
     if unreadable or undrawn:
         raise data.DataError(failures(unreadable, undrawn))
 

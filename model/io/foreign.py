@@ -50,7 +50,7 @@ def convert(
 ) -> tuple[str, Settings, State, Settings]:
     """The backbone's name, the model's settings, its state dict, and what had to be assumed."""
     wrapped = [content[key] for key in WRAPPERS if isinstance(content.get(key), dict)]
-    entries = wrapped[0] if wrapped else content
+    entries = wrapped[0] if wrapped else flattened(content)
     tensors = {uncompiled(str(key)): value for key, value in entries.items() if isinstance(value, Tensor)}
     if state := under_prefix(tensors, ("extractor.0.weight", "rpn.score.bias", "head.score.bias"), source):
         config = content["config"] if isinstance(content.get("config"), dict) else {}
@@ -61,6 +61,17 @@ def convert(
         network = "VGG16" if "features.0.weight" in tensors else "ResNet"
         raise CheckpointError(f"{source}: an ImageNet {network} classifier, not a detector; pass it as --pretrained")
     raise CheckpointError(f"{source}: not a Faster R-CNN of frcnn, simple-faster-rcnn-pytorch or torchvision")
+
+
+def flattened(content: dict[str, Any]) -> dict[str, Any]:
+    """A dict under any other key counts as a wrapper's prefix."""
+    inner = {
+        f"{key}.{name}": part
+        for key, parts in content.items()
+        if isinstance(parts, dict)
+        for name, part in parts.items()
+    }
+    return content | inner
 
 
 def under_prefix(tensors: State, marks: tuple[str, ...], source: str) -> State:

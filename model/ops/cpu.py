@@ -91,9 +91,11 @@ def roi_align(
             cell = row[:, :, None, :, None] * width + column[:, None, :, None, :]  # (R, size, size, 4, 4)
             weight = row_weight[:, :, None, :, None] * column_weight[:, None, :, None, :]
             table = features.permute(0, 2, 3, 1).reshape(-1, channels)
+            if table.requires_grad:  # a cell sums hundreds of gradients, in the table's own type
+                table = table.float()
             weight = weight.view(-1, 16).to(table.dtype)
             sums = F.embedding_bag(cell.view(-1, 16), table, mode="sum", per_sample_weights=weight)
-            pooled.index_copy_(0, mine, sums.view(len(mine), -1, channels))
+            pooled.index_copy_(0, mine, sums.view(len(mine), -1, channels).to(pooled.dtype))
     return pooled.unflatten(1, (size, size)).permute(0, 3, 1, 2)
 
 

@@ -40,6 +40,7 @@ def test_the_cap_and_the_nms_threshold_are_options(cli, train, shapes):
     words = next(shapes.glob("JPEGImages/*")), "--load-path=net.pt"
     assert len(found(cli, *words, "--nms-thresh=0.9")) > len(found(cli, *words)) > 2
     assert len(found(cli, *words, "--max-detections=2")) == 2
+    assert "reached the cap of 2" in cli("predict", *words, "--max-detections=2", "--score-thresh=0.05").err
     train("--env=a", "--max-detections=7", "--nms-thresh=0.6")
     assert torch.load("runs/a/last.pt")["attributes"][""] == {"nms_thresh": 0.6, "max_detections": 7}
 

@@ -44,8 +44,12 @@ def test_a_trainers_file_and_a_wrappers_prefix(narrow, tmp_path, prefix):
     state = tiny.network(anchor_scales=(8, 16, 32)).state_dict()
     wrapped = {prefix + key: value for key, value in state.items()}
     arguments = argparse.Namespace(lr=0.02, data=Path("/data"), steps=[16, 22])
-    torch.save({"model": wrapped, "args": arguments, "epoch": 3}, tmp_path / "checkpoint.pth")
-    assert_close(load(tmp_path / "checkpoint.pth", caffe_pretrain=False).state_dict(), state)
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    trainers = {"optimizer": optimizer.state_dict(), "args": arguments, "epoch": 3}
+    trainers["lr_scheduler"] = torch.optim.lr_scheduler.MultiStepLR(optimizer, [16, 22]).state_dict()
+    for key in ("model", "net"):
+        torch.save({key: wrapped, **trainers}, tmp_path / "checkpoint.pth")
+        assert_close(load(tmp_path / "checkpoint.pth", caffe_pretrain=False).state_dict(), state)
 
     torch.save(wrapped | {f"ema.{key}": value for key, value in state.items()}, tmp_path / "two.pth")
     with pytest.raises(CheckpointError, match=r"several models.*'ema\.'"):

@@ -137,6 +137,16 @@ def test_roi_pool_by_windows_is_exact_on_any_regions(seed):
     assert torch.equal(*(backend.roi_pool(x, rois, images, 7, 1 / 16) for backend in (cpu, portable)))
 
 
+def test_roi_align_sums_many_regions_gradients_without_losing_them():
+    x, zeros, grads = torch.randn(1, 8, 20, 20), torch.zeros(512).long(), []
+    rois = torch.tensor([3.0, 3, 14, 16]) + torch.rand(512, 4)
+    for backend, dtype in ((portable, torch.float32), (cpu, torch.bfloat16)):
+        own = x.to(dtype).requires_grad_()
+        pooled = backend.roi_align([own], [torch.tensor([[20, 20]])], rois, zeros, zeros, 7)
+        grads.append(torch.autograd.grad(pooled, own, torch.ones_like(pooled))[0].float())
+    assert_close(*grads, atol=1e-3, rtol=0.01)
+
+
 def test_a_gradients_memory_is_reused_only_once_it_is_let_go():
     layer = torch.nn.Linear(7, 5)
 
