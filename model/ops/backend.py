@@ -32,7 +32,8 @@ class Backend:
     # Tried before `conv_gradients`. It returns None for a gradient that is not sparse.
     sparse_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients | None] | None = None
     # These rearrange a layer's fp32 weight and bias once, to predict faster. They return None for a layer to be left.
-    pack_conv: Callable[[Tensor, Tensor | None, Geometry, torch.dtype], PackedLayer | None] | None = None
+    # `pack_conv` is told last whether a frozen norm has been folded in.
+    pack_conv: Callable[[Tensor, Tensor | None, Geometry, torch.dtype, bool], PackedLayer | None] | None = None
     pack_linear: Callable[[Tensor, Tensor | None, torch.dtype], PackedLayer | None] | None = None
 
 

@@ -2,6 +2,7 @@
 
 Weights have a scale per output channel. Activations are scaled by their own range as they arrive, so nothing is
 calibrated. The layers that read the pixels or write logits and offsets are left out: they are cheap, and sensitive.
+So are those with a norm, as a ResNet's are: quantising them too cost a point of mAP on BCCD.
 """
 
 import torch
@@ -13,8 +14,10 @@ from .portable import Geometry
 CHUNK = 1 << 19  # elements that stay in the cache between the steps of quantising
 
 
-def pack_conv(weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype) -> PackedLayer | None:
-    if weight.shape[1] < 16 or weight.shape[2:] != (3, 3):
+def pack_conv(
+    weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype, has_norm: bool
+) -> PackedLayer | None:
+    if has_norm or weight.shape[1] < 16 or weight.shape[2:] != (3, 3):
         return None
     quantised, scale, zero = quantise_weight(weight)
     packed = torch.ops.onednn.qconv_prepack(quantised, scale, 1.0, 0, *geometry, None)

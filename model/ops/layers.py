@@ -85,7 +85,12 @@ def packed_conv(conv: nn.Conv2d, norm: FrozenNorm | None) -> PackedLayer | None:
     if (pack := backend.pack_conv) is None or torch.is_grad_enabled():
         return None
     geometry, sources = geometry_of(conv), [*conv.parameters(), *(norm.buffers() if norm else [])]
-    return copies.packed(sources, geometry, lambda: pack(*folded(conv.weight, conv.bias, norm), geometry, copies.dtype))
+
+    def make() -> PackedLayer | None:
+        weight, bias = folded(conv.weight, conv.bias, norm)
+        return pack(weight, bias, geometry, copies.dtype, norm is not None)
+
+    return copies.packed(sources, geometry, make)
 
 
 def operands(x: Tensor, conv: nn.Conv2d, norm: FrozenNorm | None) -> tuple[Tensor, Tensor, Tensor]:

@@ -137,7 +137,7 @@ def linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
 def pack_conv(backend: Backend, inputs: Inputs) -> list[Tensor]:
     x, geometry = inputs.values(1, 64, 22, 27), Geometry((1, 1), (1, 1), (1, 1), 1)
     weight, bias = inputs.values(64, 64, 3, 3, dtype=torch.float32), inputs.values(64, dtype=torch.float32)
-    layer = backend.pack_conv and backend.pack_conv(weight, bias, geometry, inputs.dtype)
+    layer = backend.pack_conv and backend.pack_conv(weight, bias, geometry, inputs.dtype, False)
     return [layer(x, True) if layer else F.conv2d(x.float(), weight, bias, *geometry).relu()]
 
 

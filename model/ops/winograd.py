@@ -41,7 +41,9 @@ def conv_gradients(grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, 
     )
 
 
-def pack_conv(weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype) -> PackedLayer | None:
+def pack_conv(
+    weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype, has_norm: bool
+) -> PackedLayer | None:
     if not suits(weight, geometry):
         return None
     weight = weight.clone(memory_format=torch.channels_last)
