@@ -17,7 +17,7 @@ from ..padding import round_up
 from .recorder import RECORDERS, Recorder, Replay
 from .snapshot import Snapshot
 
-MAX_SHAPES = 512  # for each of training and prediction; VOC2007 needs about 120
+MAX_SHAPES = 512  # for each of training and prediction
 # In a batch of images: eight of 608x928. More keep a GPU busy without a graph, whose pool would double their memory.
 MOST_VALUES = 8 * 3 * 608 * 928
 ALIGNMENT = 512  # bytes, as PyTorch's allocator gives
