@@ -30,6 +30,11 @@ class Preprocessor:
     convention: str = "imagenet"
     antialias: ClassVar[bool] = True  # when shrinking
 
+    def __post_init__(self) -> None:
+        if self.convention not in ("imagenet", "caffe"):
+            raise ValueError(f"unknown convention {self.convention!r}; choose imagenet or caffe")
+        self.set_sizes(self.min_size, self.max_size)
+
     def __call__(
         self,
         images: Sequence[Tensor],

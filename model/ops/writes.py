@@ -29,14 +29,18 @@ def edition(tensor: Tensor) -> Hashable:
     storage = tensor.untyped_storage()
     number = _editions.get(storage)
     if number is None or not (is_ordinary(tensor) and _torch._is_cow_tensor(tensor)):
-        number = note_write(tensor)
+        number = start_edition(tensor)
     # The version rises as a write ends, which catches one that another thread had under way.
     version = 0 if tensor.is_inference() else tensor._version
     return number, version, tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
-def note_write(tensor: Tensor) -> int:
-    """Start a new edition. A replayed CUDA graph writes to bare addresses, so its caller has to say so."""
+def note_write(tensor: Tensor) -> None:
+    """A replayed CUDA graph writes to bare addresses, so its caller has to say so."""
+    _editions.pop(tensor.untyped_storage(), None)
+
+
+def start_edition(tensor: Tensor) -> int:
     storage = tensor.untyped_storage()
     with _lock:
         number = _editions[storage] = next(_numbers)

@@ -1,6 +1,7 @@
 """Whatever route a write takes, the next call computes with the present weights."""
 
 import copy
+import ctypes
 import io
 import pickle
 import threading
@@ -111,3 +112,12 @@ def test_loading_and_saving_while_another_thread_predicts(tmp_path):
         thread.join()
     assert seen and all(scores in right for scores in seen)
     assert FasterRCNN.load(tmp_path / "saved.pt").n_class == 4
+
+
+def test_a_write_to_a_bare_address_is_seen_once_it_is_noted():
+    weight = torch.ones(4)
+    address, before = weight.data_ptr(), writes.edition(weight)
+    ctypes.memset(address, 0, weight.nbytes)  # as a replayed graph writes
+    assert writes.edition(weight) == before and not weight.any()
+    writes.note_write(weight)
+    assert writes.edition(weight) != before
