@@ -12,7 +12,7 @@ def zero_padding(x: Tensor, sizes: Tensor | None) -> Tensor:
     """Zero (N, C, H, W) maps beyond their (N, 2) sizes, in place."""
     if sizes is None:
         return x
-    if x.requires_grad:
+    if x.requires_grad and not torch.compiler.is_dynamo_compiling():  # the compiler differentiates the plain form
         return ZeroPadding.apply(x, sizes, current().backend)
     current().backend.zero_padding(x, sizes)
     return x

@@ -195,7 +195,7 @@ def test_a_replaced_rpn_keeps_its_anchors(path):
 def test_a_compiled_extractor_saves_and_loads(path):
     net = tiny.network()
     expected = tiny.detections(net)
-    net.extractor = torch.compile(net.extractor, backend="eager")
+    net.extractor = torch.compile(net.extractor, backend="eager", fullgraph=True)
     assert tiny.matched_share(expected, tiny.detections(net)) == 1
     trainer = FasterRCNNTrainer(net)
     assert trainer.train_step(*tiny.example()).total_loss.isfinite()
