@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -98,7 +97,7 @@ class Dataset:
         """The pixels that the boxes were drawn on. A large image may be shrunk, but not below `at_least`."""
         row = self.rows[index]
         needed = None if at_least is None else lambda _: at_least
-        source: Any = image_source(os.fsdecode(self.table.paths[row]))
+        source = image_source(os.fsdecode(self.table.paths[row]))
         return decode(source, needed, self.table.as_stored[row])[0]
 
     def subset(self, indices: Sequence[int] | Sequence[bool] | np.ndarray) -> "Dataset":

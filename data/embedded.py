@@ -8,10 +8,7 @@ from .errors import ImageError
 
 
 class _Embedded(io.BytesIO):
-    name: str
-
-    def __str__(self) -> str:  # for error messages
-        return self.name
+    name: str  # for error messages
 
 
 def image_source(path: str) -> str | io.BytesIO:

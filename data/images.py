@@ -61,9 +61,9 @@ def as_image(x: Encoded | Image.Image) -> np.ndarray:
         return _pixels(_open_file(file) if file and x.format == "TIFF" else x, file)
 
 
-def read_sizes(path: PathLike) -> tuple[Size, Size]:
+def read_sizes(source: Encoded) -> tuple[Size, Size]:
     """The upright size and the stored size, from the header alone."""
-    with _open(path) as (image, _):
+    with _open(source) as (image, _):
         return _sizes(image)
 
 

@@ -4,7 +4,6 @@ import functools
 import itertools
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -84,8 +83,7 @@ def _frames(source: Source, classes: Classes) -> list[tuple[Size, bool]]:
 def _frame(record: Record, problems: Problems, findings: Findings) -> tuple[Size, bool] | None:
     """The size of the image that the boxes were drawn on, and whether that is the stored one, not the upright one."""
     try:
-        image: Any = image_source(record.image)
-        upright, stored = read_sizes(image)
+        upright, stored = read_sizes(image_source(record.image))
     except TooManyPixels as error:
         problems.add_error(error)
         return None

@@ -75,8 +75,8 @@ class Graphs:
         self._shapes.move_to_end(key)
         if len(self._shapes) > MAX_SHAPES:
             self._shapes.popitem(last=False)
-        if self._shapes[key] is not None:
-            return replayed(self._shapes[key], inputs)
+        if (recording := self._shapes[key]) is not None:
+            return replayed(recording, inputs)
 
         outputs = function(*inputs)
         # A function that changes its own settings, such as a sampler that counts its calls, has to keep being called.
@@ -145,8 +145,7 @@ class ModelGraphs:
         return True
 
 
-def replayed(recording: Recording | None, inputs: Sequence[Tensor]) -> list[Tensor]:
-    assert recording is not None
+def replayed(recording: Recording, inputs: Sequence[Tensor]) -> list[Tensor]:
     results = [torch.empty_like(output) for output in recording.outputs]  # if memory runs out, nothing has happened yet
     copy_all(recording.inputs, inputs)
     recording.replay()

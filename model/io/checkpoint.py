@@ -45,10 +45,11 @@ class Checkpoint:
     def describe_anchors(self, ratios: Sequence[float] | None, anchor_scales: Sequence[float] | None) -> None:
         """Supply what another project's file lacks. Ours know their anchors, and weights fit no others."""
         for name, given in (("ratios", ratios), ("anchor_scales", anchor_scales)):
-            if given is not None and list(self.settings.setdefault(name, given)) != list(given):
+            if given is None:
+                continue
+            if list(self.settings.setdefault(name, given)) != list(given):
                 raise CheckpointError(f"{self.source}: was trained with {name}={self.settings[name]}")
-            if given is not None:
-                self.assumed.pop(name, None)
+            self.assumed.pop(name, None)
 
 
 def read_checkpoint(
