@@ -17,7 +17,9 @@ from .model import BaseSampler as BaseSampler
 from .model import CheckpointError as CheckpointError
 from .model import CombinedSampler as CombinedSampler
 from .model import FasterRCNN as FasterRCNN
+from .model import FasterRCNNResNet18FPN as FasterRCNNResNet18FPN
 from .model import FasterRCNNResNet50FPN as FasterRCNNResNet50FPN
+from .model import FasterRCNNTimmFPN as FasterRCNNTimmFPN
 from .model import FasterRCNNVGG16 as FasterRCNNVGG16
 from .model import InstanceBalancedPosSampler as InstanceBalancedPosSampler
 from .model import IoUBalancedNegSampler as IoUBalancedNegSampler
@@ -40,7 +42,13 @@ from .model import generate_anchor_base as generate_anchor_base
 from .model import loc2bbox as loc2bbox
 from .model import ops as ops
 from .model import random_boxes as random_boxes
+from .train import check as check
+from .train import eval as eval
+from .train import export as export
+from .train import predict as predict
+from .train import train as train
 from .trainer import FasterRCNNTrainer as FasterRCNNTrainer
 from .trainer import LossTuple as LossTuple
+from .utils import Logger as Logger
 from .utils import eval_detection_voc as eval_detection_voc
 from .utils import vis_bbox as vis_bbox

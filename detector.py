@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, overload
 
@@ -33,7 +34,9 @@ class Detections:
     class_names: Sequence[str]
     size: tuple[int, ...]  # the image's (H, W)
     path: Path | None = None
-    pixels: Any = field(default=None, repr=False)  # only where there is no file to read again
+    pixels: Any = field(default=None, repr=False)  # only where there is no image file to read again
+    frame: int | None = None  # in a video, from 0
+    time: float | None = None  # seconds since its first frame
 
     @property
     def xyxy(self) -> np.ndarray:
@@ -70,11 +73,17 @@ class Detections:
         return [dict(zip(keys, row, strict=True)) for row in zip(*columns, *corners, strict=True)]
 
     def draw(self) -> Image.Image:
-        pixels = self.pixels if self.path is None else data.read_image(self.path)
+        pixels = self.pixels
+        if pixels is None and self.path is not None:
+            if self.frame is None:
+                pixels = data.read_image(self.path)
+            else:
+                pixels = next(islice(data.read_frames(self.path), self.frame, None)).pixels
         return utils.vis_bbox(pixels, self.bbox, self.labels, self.scores, self.class_names)
 
     def __repr__(self) -> str:
         source = utils.printable(str(self.path or "an image"))
+        source = source if self.frame is None else f"frame {self.frame} of {source}"
         title = f"{len(self)} detection{'s' * (len(self) != 1)} in {source} ({self.size[1]}x{self.size[0]})"
         shown = self[:PRINTED_ROWS]
         rows = [
@@ -92,11 +101,11 @@ class Detections:
 
 
 class Detector:
-    """A model that takes paths, folders, image files' bytes, PIL images, arrays and tensors."""
+    """A model that takes paths, folders, videos, image files' bytes, PIL images, arrays and tensors."""
 
     def __init__(self, net: model.FasterRCNN, score_thresh: float | None = None, workers: int = 8):
         self.net = net
-        self.score_thresh = model.SCORE_THRESHOLDS["visualize"] if score_thresh is None else score_thresh
+        self.score_thresh = usual_threshold(net) if score_thresh is None else score_thresh
         self.workers = workers
 
     @classmethod
@@ -120,11 +129,13 @@ class Detector:
     def __call__(self, source: Source, score_thresh: float | None = None) -> Any: ...  # a folder or a 4-D array is many
 
     def __call__(self, source: Any, score_thresh: float | None = None) -> Any:
-        """`Detections` for one image, a list for a list or a 4-D batch, and an iterator for a folder or an iterator."""
+        """`Detections` for one image, a list for a list or a 4-D batch, and else an iterator."""
         if is_path(source) and os.path.isdir(source):
             if not (files := data.list_images(source)):
                 raise data.DataError(f"{source}: holds no images")
             return self.stream(files, score_thresh)
+        if is_path(source) and data.is_video(source):
+            return (found for _, found in self.frames(source, score_thresh))
         if isinstance(source, Iterator) and not is_encoded(source):
             return self.stream(source, score_thresh)
         if isinstance(source, list | tuple) or getattr(source, "ndim", None) == 4:
@@ -141,9 +152,7 @@ class Detector:
 
         A collection is read ahead and batched. An iterator, such as a camera's, has each image answered as it comes.
         """
-        score_thresh = self.score_thresh if score_thresh is None else score_thresh
-        if not 0 <= score_thresh <= 1:
-            raise ValueError(f"score_thresh must lie in 0..1, not {score_thresh}")
+        score_thresh = self._threshold(score_thresh)
         at_hand = isinstance(images, Collection)
         window = model.engine.window_length(self.net) if at_hand else 1
         failures: list[Exception] = []
@@ -164,17 +173,40 @@ class Detector:
         if failures:
             raise failures[0]
 
+    def frames(
+        self, video: str | os.PathLike[str], score_thresh: float | None = None
+    ) -> Iterator[tuple[data.Frame, Detections]]:
+        """Each frame of a video with what it shows. Frames are decoded a little ahead."""
+        threshold, window = self._threshold(score_thresh), model.engine.window_length(self.net)
+        frames = data.read_ahead(data.read_frames(video), self.workers, window + 1)
+        photos = (model.engine.Photo(frame.pixels, frame.pixels.shape[1:], frame) for frame in frames)
+        for (pixels, size, frame), found in model.engine.predict_photos(self.net, photos, threshold, window):
+            origin = Path(video), pixels, frame.number, float(frame.time)
+            yield frame, Detections(found.bbox, found.label, found.score, self.class_names, size, *origin)
+
+    def _threshold(self, given: float | None) -> float:
+        threshold = self.score_thresh if given is None else given
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"score_thresh must lie in 0..1, not {threshold}")
+        return threshold
+
+    def _least_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        return data.decode_size(self.net.preprocessor.resized_size(size))
+
     def _try_reading(self, source: Any) -> model.engine.Photo | data.ImageError:
         try:
             if is_path(source):
-                resized = self.net.preprocessor.resized_size
-                shrunk, size = data.read_shrunk(source, lambda size: data.decode_size(resized(size)))
+                shrunk, size = data.read_shrunk(source, None if self.net.tile else self._least_size)
                 return model.engine.Photo(shrunk, size, Path(source))
             decoded = data.as_image(source) if is_encoded(source) or isinstance(source, Image.Image) else source
         except data.ImageError as error:
             return error
         pixels = model.engine.as_pixels(decoded).clone()  # a camera may refill its buffer
         return model.engine.Photo(pixels, tuple(pixels.shape[1:]))
+
+
+def usual_threshold(net: model.FasterRCNN) -> float:
+    return model.SCORE_THRESHOLDS["visualize"] if net.best_thresh is None else net.best_thresh
 
 
 def is_path(source: object) -> bool:

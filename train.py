@@ -1,18 +1,57 @@
-"""The command line: `python train.py COMMAND --option=value`. See `python train.py --help`."""
+"""The commands: `python train.py COMMAND --option=value`, or as functions that take the options as keywords.
+
+See `python train.py --help`, or docs/options.md.
+"""
 
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:
+    from .detector import Detections, Detector
 if TYPE_CHECKING or __package__:
     from . import utils
 else:
     import utils
+
+__all__ = ["check", "eval", "export", "main", "predict", "train"]
+
+
+def train(*, loggers: "Sequence[utils.Logger | utils.Callback]" = (), **options: Any) -> "Detector":
+    """Train, score, and return the detector. Each of the `loggers` is a `Logger`, or a function that takes records."""
+    return run("train", options, loggers=loggers)
+
+
+def eval(**options: Any) -> dict[str, Any]:
+    """Score a detector, and return what `scores.json` holds."""
+    return run("eval", options)
+
+
+def predict(*inputs: str | os.PathLike[str], **options: Any) -> "list[Detections]":
+    """Write what is found in images, folders and videos, and return it for each image or frame."""
+    return run("predict", options, inputs)
+
+
+def check(**options: Any) -> dict[str, Any]:
+    """Describe a data set, and return the summary."""
+    return run("check", options)
+
+
+def export(**options: Any) -> Path:
+    """Write a detector as ONNX, and return the file."""
+    return run("export", options)
+
+
+def run(command: str, options: dict[str, Any], inputs: Sequence[str | os.PathLike[str]] = (), **extras: Any) -> Any:
+    config = utils.configured(command, options, inputs)
+    return load(command).run(config, **extras)
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -21,14 +60,12 @@ def main(words: Sequence[str] | None = None) -> int:
     if utils.wants_help(words):
         print(utils.help_text("frcnn" if __package__ else "python train.py", words))
         return 0
-    # Read as torch loads: large tensors get huge pages, where faulting them in small ones takes a tenth of a CPU step.
-    if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
-        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    utils.tune_allocator()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console's code page may lack the letters of a class name
         sys.stdout.reconfigure(errors="backslashreplace")
+    functions: dict[str, Any] = {"train": train, "eval": eval, "predict": predict, "check": check, "export": export}
     try:
-        command, config = utils.parse(words)
-        load(command).run(config)
+        utils.dispatch(words, functions | {name: partial(run_with_keywords, name) for name in ("doctor", "demo")})
     except KeyboardInterrupt as stop:
         return 128 + getattr(stop, "number", 2)
     except (ValueError, OSError, FloatingPointError, MemoryError) as error:
@@ -37,6 +74,10 @@ def main(words: Sequence[str] | None = None) -> int:
         print("error:", "\n".join(map(utils.printable, utils.error_text(error).split("\n"))), file=sys.stderr)
         return 2 if isinstance(error, utils.UsageError) else 1
     return 0
+
+
+def run_with_keywords(command: str, **options: Any) -> None:
+    run(command, options)
 
 
 def load(command: str) -> ModuleType:
@@ -52,5 +93,12 @@ def load(command: str) -> ModuleType:
             gc.enable()
 
 
+class CallableModule(ModuleType):
+    """Importing this file makes `frcnn.train` the module, which must still work as the function."""
+
+    __call__ = staticmethod(train)
+
+
 if __name__ == "__main__":
     sys.exit(main())
+sys.modules[__name__].__class__ = CallableModule

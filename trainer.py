@@ -30,6 +30,8 @@ class FasterRCNNTrainer(nn.Module):
         lr: float | None = None,
         weight_decay: float = 5e-4,
         use_adam: bool = False,
+        decoupled_decay: bool = False,
+        backbone_lr: float = 1,
         clip_norm: float = 0,
         rpn_sigma: float = 3,
         roi_sigma: float = 1,
@@ -41,7 +43,9 @@ class FasterRCNNTrainer(nn.Module):
         self.rpn_sigma, self.roi_sigma = rpn_sigma, roi_sigma
         self.anchor_target_creator, self.proposal_target_creator = faster_rcnn.target_creators(sampler)
         lr = (1e-4 if use_adam else 1e-3) if lr is None else lr
-        self.optimizer = engine.Optimizer(faster_rcnn, lr, weight_decay, use_adam, clip_norm)
+        self.optimizer = engine.Optimizer(
+            faster_rcnn, lr, weight_decay, use_adam, clip_norm, backbone_lr, decoupled_decay
+        )
         self.meters = engine.Meters(len(LossTuple._fields), faster_rcnn.n_class)
         self._averager = utils.GradientAverager()
 

@@ -22,7 +22,7 @@ import utils  # noqa: E402
 
 STAGES_REMAIN = 3
 SECONDS_TO_SAVE = 45
-SPEED_ROWS = ("usual", "batch 8", "small", "odd", "large", "boxes", "class", "ResNet", "commands")
+SPEED_ROWS = ("usual", "batch 8", "small", "odd", "large", "boxes", "class", "ResNet-50", "light", "commands")
 WITHIN_6_GIB = """
 import sys, torch, train
 if torch.cuda.is_available():

@@ -7,6 +7,10 @@ from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
+from model.extensions.pyramid_models import LIGHT, LIGHT_SCALES
+
+PROPOSAL_COUNTS = [f"rpn_{when}_nms_top_n_{mode}" for mode in ("train", "test") for when in ("pre", "post")]
+
 
 class RoIPool(nn.Module):
     def forward(self, features, boxes, image_sizes):
@@ -50,11 +54,37 @@ def resnet50_fpn(classes, min_size, max_size):
     return detection.FasterRCNN(backbone, classes + 1, min_size, max_size)
 
 
+def resnet18_fpn(classes, min_size, max_size):
+    body = torchvision.models.resnet18(norm_layer=torchvision.ops.FrozenBatchNorm2d)
+    for name, scale in body.named_buffers():
+        if name.endswith("bn2.weight"):
+            scale.fill_(0.2)
+    for layer in (body.conv1, body.layer1):
+        layer.requires_grad_(False)
+    maps = {"layer2": "0", "layer3": "1", "layer4": "2"}
+    return detection.FasterRCNN(
+        detection.backbone_utils.BackboneWithFPN(body, maps, [128, 256, 512], LIGHT.channels),
+        min_size=min_size,
+        max_size=max_size,
+        rpn_anchor_generator=AnchorGenerator(
+            [[scale * stride for scale in LIGHT_SCALES] for stride in LIGHT.strides], [(0.5, 1.0, 2.0)] * 4
+        ),
+        **dict(zip(PROPOSAL_COUNTS, LIGHT.proposal_counts, strict=True)),
+        box_roi_pool=torchvision.ops.MultiScaleRoIAlign(list(maps.values()), 7, LIGHT.bin_samples),
+        box_head=TwoMLPHead(LIGHT.channels * 7 * 7, LIGHT.fc_width),
+        box_predictor=FastRCNNPredictor(LIGHT.fc_width, classes + 1),
+        box_batch_size_per_image=LIGHT.head_samples,
+    )
+
+
+BUILDERS = {"vgg16": vgg16, "resnet50-fpn": resnet50_fpn, "resnet18-fpn": resnet18_fpn}
+
+
 class Peer:
     def __init__(self, backbone, classes, min_size, max_size, device, dtype=None, compiled=False):
         """A `dtype` asks for the tuned peer: channels-last, autocast, fused SGD and cuDNN's search."""
         self.device, self.dtype, self.tuned = device, dtype, dtype is not None
-        self.net = {"vgg16": vgg16, "resnet50-fpn": resnet50_fpn}[backbone](classes, min_size, max_size).to(device)
+        self.net = BUILDERS[backbone](classes, min_size, max_size).to(device)
         if self.tuned:
             self.net.to(memory_format=torch.channels_last)
             self.net.backbone.register_forward_pre_hook(lambda _, x: x[0].contiguous(memory_format=torch.channels_last))

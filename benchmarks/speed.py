@@ -1,9 +1,9 @@
 """Print the speed table: a training step and a prediction beside torchvision's, then the commands.
 
-python benchmarks/speed.py [--device=cuda] [--only=TEXT] [--rounds=5] [--compiled]
+python benchmarks/speed.py [--device=cuda] [--only=TEXT,TEXT] [--rounds=7] [--precision=fp32] [--compiled] [--untuned]
 
-`--only` keeps the rows whose name has that text. `--compiled` lets the tuned peer compile its extractor too,
-and takes whichever is faster.
+`--only` keeps the rows whose name has one of those texts. `--compiled` adds the tuned peer with a compiled extractor,
+and `--untuned` the peer as it comes.
 """
 
 import gc
@@ -16,9 +16,11 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 import command_line
 import fire
+import floor
+import numpy as np
 import torch
 from peer import Peer
-from timing import medians, photograph, print_header, print_row
+from timing import milliseconds, photograph, print_header, print_row, ratio, timings
 
 import model
 from trainer import FasterRCNNTrainer
@@ -32,11 +34,11 @@ class Case(NamedTuple):
     boxes: int = 3
     classes: int = 20
     backbone: str = "vgg16"
-    extras: bool = False  # also time the untuned peer, and int8
+    int8: bool = False
 
 
 CASES = [
-    Case("usual: 600x800", extras=True),
+    Case("usual: 600x800", int8=True),
     Case("batch 8", batch=8),
     Case("small: 225x300", sides=(225, 1000)),
     Case("odd: 877x531", image=(413, 250), sides=(531, 1000)),
@@ -44,7 +46,8 @@ CASES = [
     Case("1,000 boxes", boxes=1000),
     Case("1 class", classes=1),
     Case("200 classes", classes=200),
-    Case("ResNet-50-FPN: batch 2, 800x1066", sides=(800, 1333), batch=2, backbone="resnet50-fpn"),
+    Case("ResNet-50-FPN: batch 2, 800x1066", sides=(800, 1333), batch=2, backbone="resnet50-fpn", int8=True),
+    Case("light: ResNet-18-FPN, 480x640", sides=(480, 800), backbone="resnet18-fpn", int8=True),
 ]
 
 
@@ -67,19 +70,19 @@ def training_inputs(case, net):
     return ours, ([image / 255] * case.batch, [{"boxes": bbox[:, [1, 0, 3, 2]], "labels": label + 1}] * case.batch)
 
 
-def report(case, device, rounds, compiled):
-    net = build(case, device)
+def report(case, device, rounds, precision, compiled, untuned):
+    net = build(case, device, precision)
     trainer, (ours, theirs) = FasterRCNNTrainer(net, lr=1e-6), training_inputs(case, net)
-    memory = ""
+    memory, dtype = "", net.runtime.dtype(device)
     if device.type == "cuda":  # before the peers take their share
         torch.cuda.reset_peak_memory_stats(device)
-        medians({"ours": partial(trainer.train_step, *ours)}, device, 1)
+        timings({"ours": partial(trainer.train_step, *ours)}, device, 1)
         memory = f" ({torch.cuda.max_memory_reserved(device) / 2**30:.1f} GiB)"
 
     peer = partial(Peer, case.backbone, case.classes, *case.sides, device)
-    peers = {"tuned": peer(net.runtime.dtype(device))}
-    peers |= {"compiled": peer(net.runtime.dtype(device), compiled=True)} if compiled else {}
-    peers |= {"untuned": peer()} if case.extras else {}
+    peers = {"tuned": peer(dtype)}
+    peers |= {"compiled": peer(dtype, compiled=True)} if compiled else {}
+    peers |= {"untuned": peer()} if untuned else {}
     images = [photograph(case.image)] * case.batch
     steps = {"ours": partial(trainer.train_step, *ours)} | {
         name: partial(p.train_step, *theirs) for name, p in peers.items()
@@ -87,29 +90,43 @@ def report(case, device, rounds, compiled):
     predictions = {"ours": partial(net.predict, images)} | {
         name: partial(p.predict, images) for name, p in peers.items()
     }
-    if case.extras and device.type == "cpu":
-        predictions["int8"] = partial(build(case, device, "int8").predict, images)
+    probes = {"ours": floor.convolution(device, dtype)}
+    if case.int8 and device.type == "cpu":
+        predictions["int8"] = partial(int8_model(case, device, dtype).predict, images)
+        probes["int8"] = floor.convolution(device, torch.uint8)
 
     for work, contenders in ((f"train{memory}", steps), ("predict", predictions)):
-        ms = {name: seconds * 1e3 for name, seconds in medians(contenders, device, rounds).items()}
-        tuned = min(ms["tuned"], ms.get("compiled", ms["tuned"]))
-        untuned = f"{ms['untuned']:.1f}" if "untuned" in ms else ""
+        flop = floor.arithmetic(peers["tuned"].net, contenders["tuned"])
+        times = timings(contenders | {f"{name} probe": probe for name, probe in probes.items()}, device, rounds)
+        best = min(peers, key=lambda name: np.median(times[name]))
         for name, title in (("ours", work), ("int8", "predict, int8")):
-            if name in ms:
-                print_row(case.name, title, f"{ms[name]:.1f}", f"{tuned:.1f}", untuned, f"{tuned / ms[name]:.2f}")
+            if name in times:
+                least = flop / floor.PROBE_FLOP * times[f"{name} probe"].min()
+                others = [milliseconds(times[peer]) for peer in peers]
+                cells = milliseconds(times[name]), milliseconds(least), *others, ratio(times[best], times[name])
+                print_row(case.name, title, *cells)
 
 
-def main(device="auto", only="", rounds=5, compiled=False):
+def int8_model(case, device, dtype):
+    """The layers that int8 leaves run in the precision of the other rows."""
+    net = build(case, device, "int8")
+    net.runtime.dtype = lambda _: dtype
+    return net
+
+
+def main(device="auto", only="", rounds=7, precision="auto", compiled=False, untuned=False):
     device = model.engine.choose_device(device)
     hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"torch {torch.__version__}, {hardware}")
-    print_header("Case", "Work", "frcnn, ms", "Tuned peer, ms", "Untuned, ms", "Times the tuned peer")
+    peers = ["Tuned peer", *["Compiled"] * compiled, *["Untuned"] * untuned]
+    print_header("Case", "Work", "frcnn, ms", "Floor", *peers, "Times the best peer")
+    wanted = [str(text) for text in (only if isinstance(only, tuple) else [only])]
     for case in CASES:
-        if str(only) in case.name:
-            report(case, device, rounds, compiled)
+        if any(text in case.name for text in wanted):
+            report(case, device, rounds, precision, compiled, untuned)
             gc.collect()
             torch.cuda.empty_cache()
-    if str(only) in "commands":
+    if any(text in "commands" for text in wanted):
         command_line.report(device)
 
 

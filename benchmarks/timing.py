@@ -1,6 +1,5 @@
 """What the speed benchmarks share: a photograph of any size, and timing in turns."""
 
-import statistics
 import time
 
 import numpy as np
@@ -14,8 +13,8 @@ def photograph(size):
     return np.array(Image.fromarray(skimage.data.chelsea()).resize(size[::-1])).transpose(2, 0, 1)
 
 
-def medians(contenders, device, rounds):
-    """The median seconds of each function. They take turns, so that a slow spell of the machine hits them all."""
+def timings(contenders, device, rounds):
+    """The seconds of each function in each round. They take turns, so that a slow spell of the machine hits all."""
     on_gpu = device.type == "cuda"
     calls = 10 if on_gpu else 1  # a GPU's queue has to fill before its rate shows
     times = {name: [] for name in contenders}
@@ -28,7 +27,21 @@ def medians(contenders, device, rounds):
             if on_gpu:
                 torch.cuda.synchronize(device)
             times[name].append((time.perf_counter() - start) / calls)
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: np.array(seconds[1:]) for name, seconds in times.items()}
+
+
+def medians(contenders, device, rounds):
+    return {name: np.median(seconds) for name, seconds in timings(contenders, device, rounds).items()}
+
+
+def ratio(theirs, ours):
+    """The median of the rounds' ratios, and their quartiles."""
+    return "{:.2f} ({:.2f} to {:.2f})".format(*np.percentile(theirs / ours, [50, 25, 75]))
+
+
+def milliseconds(seconds):
+    ms = np.median(seconds) * 1e3
+    return f"{ms:,.0f}" if ms >= 20 else f"{ms:.2f}"
 
 
 def print_row(*cells):

@@ -2,17 +2,18 @@
 
 import json
 import os
-from dataclasses import replace
 from typing import Any
 
-from . import data, model, utils
+from . import data, utils
+from .shared.anchors import anchor_notes, fit_anchors
 from .shared.console import say
 from .shared.contact_sheet import sheet_path, write_sheet
-from .shared.datasets import anchor_advice, anchor_fit, commas, data_paths, readable_indices, require_trainable
-from .shared.models import new_model
+from .shared.datasets import data_paths, readable_indices, require_trainable
+from .shared.models import untrained_model
+from .shared.recipe import what_will_serve
 
 
-def run(config: utils.Config) -> None:
+def run(config: utils.Config) -> dict[str, Any]:
     paths = data_paths(config)
     splits = data.open_splits(paths, config.classes, strict=False)
     sheet = sheet_path(config.out, paths, splits)
@@ -21,11 +22,14 @@ def run(config: utils.Config) -> None:
     scored = {dataset.split: dataset for dataset in (splits.val, splits.test) if dataset is not None}
     for name, dataset in scored.items():
         faults += [f"{name!r} cannot be scored: {why}" for why in data.find_unreadable(dataset).values()]
-    with model.io.weights_to_be_replaced(True):  # the anchors and the resizing are all that is needed
-        net = new_model(replace(config, pretrained=False), splits.class_names or ["object"])
+    net = untrained_model(config, splits.class_names)
+    fit = fit_anchors(net, splits.train, config)
+    fit["notes"] = what_will_serve(fit, net, splits.train) + anchor_notes(fit, net)
+    fit |= {"scales": net.settings["anchor_scales"], "ratios": net.settings["ratios"]}
 
-    summary = data.inspect_splits(splits) | {"unreadable": faults, "anchors": anchor_fit(net, splits.train)}
-    print(json.dumps(summary | {"contact_sheet": str(sheet)}) if config.json else describe(summary))
+    summary = data.inspect_splits(splits) | {"unreadable": faults, "anchors": fit}
+    summary["contact_sheet"] = str(sheet)
+    print(json.dumps(summary) if config.json else describe(summary))
     require_trainable(splits.train, unreadable)  # only now, so that the report is whole
     write_sheet(sheet, paths, splits.train, readable_indices(splits.train, unreadable))
     say(f"contact sheet: {sheet}")
@@ -33,6 +37,7 @@ def run(config: utils.Config) -> None:
         raise data.DataError(
             f"{utils.counted(len(splits.problems), 'problem')} in the report would stop train and eval"
         )
+    return summary
 
 
 def describe(summary: dict[str, Any]) -> str:
@@ -56,8 +61,7 @@ def describe(summary: dict[str, Any]) -> str:
         )
     if (fit := summary["anchors"])["coverage"] is not None:
         lines.append("box sides after resizing: 5% are under {}, half under {}, 95% under {}".format(*fit["box_sides"]))
-        lines.append(f"anchor sides: {commas(fit['anchor_sides'])}")
-        lines += anchor_advice(fit) or [f"the anchors cover {fit['coverage']:.0%} of the boxes"]
+        lines += fit["notes"] or [f"the anchors cover {fit['coverage']:.0%} of the boxes"]
     sizes = utils.counted(summary["images"], "image"), utils.counted(len(summary["classes"]), "class")
     title = f"{summary['format']}: {', '.join(sizes)}"
     return "\n\n".join([title, utils.format_table(rows), "\n".join(map(utils.printable, lines))])

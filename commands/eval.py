@@ -16,7 +16,7 @@ from .shared.scoring import evaluate
 SCORES, COCO_RESULTS, REPORT = "scores.json", "coco_results.json", "report.html"
 
 
-def run(config: utils.Config) -> None:
+def run(config: utils.Config) -> dict[str, Any]:
     with utils.process_group(device_of(config)) as device:
         path, folder = chosen_checkpoint(config)
         paths = data_paths(folder.read_config() if folder and not config.data else config)
@@ -35,10 +35,10 @@ def run(config: utils.Config) -> None:
         out = Path(config.out or default_folder(usual, lambda earlier: holds_scores_of(earlier, inputs)))
         require_replaceable(out / name for name in (SCORES, COCO_RESULTS, REPORT))
         evaluation = evaluate(net, dataset, config)
+        scores = {**evaluation.scores, **inputs}
         if utils.rank() > 0:
-            return
+            return scores
 
-    scores = {**evaluation.scores, **inputs}
     print(json.dumps(scores) if config.json else utils.format_scores(scores))
     with utils.Replacement() as replacement:
         with replacement.of(out / SCORES) as partial:
@@ -48,8 +48,11 @@ def run(config: utils.Config) -> None:
                 utils.write_coco_results(partial, evaluation.results, dataset.image_ids[:images], dataset.category_ids)
         with replacement.of(out / REPORT) as partial:
             title = folder.path.name if folder else Path(path).name
-            evaluation.write_report(partial, title, folder.read_history() if folder else [])
+            evaluation.write_report(
+                partial, title, folder.read_history() if folder else [], folder.read_config() if folder else None
+            )
     say(f"report: {out / REPORT}")
+    return scores
 
 
 def scored_images(splits: data.Splits, asked: str | None, net: model.FasterRCNN) -> data.Dataset:

@@ -1,15 +1,18 @@
 """`train`: check everything that can be checked, then start or resume a run."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
 import torch
 
-from . import data, model, trainer, utils
+from . import data, detector, model, trainer, utils
+from .shared.anchors import anchor_notes, fit_anchors
 from .shared.console import say
-from .shared.datasets import anchor_advice, anchor_fit, data_paths, require_readable, resized_sizes
-from .shared.models import SETTINGS, device_of, fine_tuned_model, make_room_for, new_model, set_to_run
+from .shared.datasets import data_paths, require_readable, resized_sizes, tiles_per_image
+from .shared.models import SETTINGS, device_of, fine_tuned_model, keep_proposals, make_room_for, new_model, set_to_run
 from .shared.provenance import TrainingImages, resumed_images, unseen_part
+from .shared.recipe import chosen_for, what_will_serve
 from .shared.training_loop import TrainingLoop
 
 FREE_ON_RESUME = {
@@ -23,10 +26,12 @@ FREE_ON_RESUME = {
     "num_workers",
     "plot_every",
     "port",
+    "tensorboard",
 }
 
 
-def run(config: utils.Config) -> None:
+def run(config: utils.Config, loggers: Sequence[utils.Logger | utils.Callback] = ()) -> detector.Detector:
+    own_loggers = [each if isinstance(each, utils.Logger) else utils.CallbackLogger(each) for each in loggers]
     folder = utils.RunFolder.named(config)
     if config.resume:
         config = resumed_config(config, folder)
@@ -34,6 +39,10 @@ def run(config: utils.Config) -> None:
         folder.require_new()
     if config.precision == "int8":
         raise utils.UsageError("--precision=int8 is for eval and predict")
+    if config.decoupled_decay and not config.use_adam:
+        raise utils.UsageError("--decoupled-decay needs --use-adam")
+    if config.tensorboard:
+        utils.TensorBoard.writer_class()
     config = replace(config, data=data_paths(config))
 
     with utils.process_group(device_of(config)) as device, ExitStack() as stack:
@@ -49,7 +58,9 @@ def run(config: utils.Config) -> None:
                 stack.enter_context(folder.locked())
                 folder.require_new()
             folder.write_config(loop.config)
+        loop.loggers = own_loggers
         loop.run()
+    return detector.Detector(loop.net.eval(), workers=config.num_workers)
 
 
 def resumed_config(typed: utils.Config, folder: utils.RunFolder) -> utils.Config:
@@ -69,10 +80,10 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
     torch.manual_seed(config.seed)
     checkpoint = resumed_checkpoint(folder) if config.resume and folder.last.exists() else None
     if checkpoint:
-        images, net = resumed_images(splits, checkpoint.extras["run"]), model.io.build(checkpoint)
+        images, net, notes = resumed_images(splits, checkpoint.extras["run"]), model.io.build(checkpoint), list[str]()
     else:
         images = TrainingImages.of(splits.train)
-        net = (fine_tuned_model if config.load_path else new_model)(config, splits.class_names)
+        config, net, notes = first_model(config, images.dataset.subset(images.indices), device)
     net.trained_on |= set(images.fingerprints)
     make_room_for(splits.train, net, config)
     learner = trainer.FasterRCNNTrainer(
@@ -80,6 +91,8 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         lr=config.lr,
         weight_decay=config.weight_decay,
         use_adam=config.use_adam,
+        decoupled_decay=config.decoupled_decay,
+        backbone_lr=config.backbone_lr,
         clip_norm=config.clip_norm,
         rpn_sigma=config.rpn_sigma,
         roi_sigma=config.roi_sigma,
@@ -95,8 +108,11 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
         config.num_workers,
         utils.rank(),
         utils.world_size(),
+        config.repeats or tiles_per_image(images.dataset, net.tile),
+        net.tile,
     )
     settings = {name: value for name, value in net.settings.items() if name in SETTINGS}
+    settings |= {"tile": net.tile, "repeats": batches.repeats}
     config = replace(
         config, **settings, backbone=str(net.backbone), classes=splits.class_names, lr=learner.optimizer.lr
     )
@@ -104,13 +120,32 @@ def prepare(config: utils.Config, folder: utils.RunFolder, device: torch.device)
     count, classes = utils.counted(len(images.indices), "image"), utils.counted(len(splits.class_names), "class")
     say(f"training {net.backbone} {net.describe_paths()}")
     say(f"{count} of {splits.train.split!r}, with {classes}, into {folder.path}", *splits.notes, *images.notes)
-    say(*anchor_advice(anchor_fit(net, splits.train)))
+    say(*notes)
     val = scorable(splits.val, net)
     test = val if splits.test is splits.val else scorable(splits.test, net)
+    if config.patience and val is None:
+        raise utils.UsageError("--patience needs a validation split that is not trained on, and the data has none")
     loop = TrainingLoop(config, folder, learner, batches, images.digest, val, test)
     if checkpoint:
         loop.restore(checkpoint)
     return loop
+
+
+def first_model(
+    config: utils.Config, dataset: data.Dataset, device: torch.device
+) -> tuple[utils.Config, model.FasterRCNN, list[str]]:
+    """The options as the recipe completes them, the model that a run starts from, and notes on what was chosen."""
+    notes = []
+    if config.recipe == "auto" and not config.resume:
+        config, chosen = chosen_for(dataset, config, device)
+        notes.append(f"--recipe=auto chose {utils.spelled({name: getattr(config, name) for name in chosen})}")
+    net = (fine_tuned_model if config.load_path else new_model)(config, dataset.class_names)
+    if config.proposals:
+        keep_proposals(net, config.proposals)
+    fit = fit_anchors(net, dataset, config)
+    with torch.random.fork_rng([]):
+        say(*what_will_serve(fit, net, dataset))
+    return config, net, notes + anchor_notes(fit, net)
 
 
 def resumed_checkpoint(folder: utils.RunFolder) -> model.io.Checkpoint:

@@ -45,7 +45,7 @@ def read_image(source: Encoded) -> np.ndarray:
     return decode(source)[0]
 
 
-def read_shrunk(source: Encoded, at_least: Callable[[Size], Size]) -> tuple[np.ndarray, Size]:
+def read_shrunk(source: Encoded, at_least: Callable[[Size], Size] | None) -> tuple[np.ndarray, Size]:
     """The upright image and its full size. A large image is shrunk, but not below `at_least(full)`."""
     return decode(source, at_least)
 
@@ -65,6 +65,14 @@ def read_sizes(source: Encoded) -> tuple[Size, Size]:
     """The upright size and the stored size, from the header alone."""
     with _open(source) as (image, _):
         return _sizes(image)
+
+
+def looks_the_same_everywhere(source: Encoded) -> str | None:
+    """The usual suffix of a plain, upright JPEG or PNG, which any tool shows as we read it. Otherwise None."""
+    with _open(source) as (image, _):
+        plain = image.mode in ("RGB", "L") and not image.has_transparency_data and _orientation(image) == 1
+        deep = image.format == "PNG" and ";16" in str(vars(image)["tile"][0].args)  # Pillow calls 16-bit colour RGB too
+        return {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png"}.get(image.format or "") if plain and not deep else None
 
 
 def decode(

@@ -11,8 +11,8 @@ from . import engine, io, ops
 from .anchors import generate_anchor_base
 from .assigner import AssignResult, MaxIoUAssigner
 from .boxes import bbox2loc, bbox_iou, loc2bbox, random_boxes
-from .extensions.anchor_fit import anchor_fit
-from .extensions.resnet_fpn import FasterRCNNResNet50FPN
+from .extensions import anchor_fit
+from .extensions.pyramid_models import FasterRCNNResNet18FPN, FasterRCNNResNet50FPN, FasterRCNNTimmFPN
 from .extensions.samplers import (
     CombinedSampler,
     InstanceBalancedPosSampler,
@@ -40,7 +40,9 @@ __all__ = [
     "CheckpointError",
     "CombinedSampler",
     "FasterRCNN",
+    "FasterRCNNResNet18FPN",
     "FasterRCNNResNet50FPN",
+    "FasterRCNNTimmFPN",
     "FasterRCNNVGG16",
     "InstanceBalancedPosSampler",
     "IoUBalancedNegSampler",

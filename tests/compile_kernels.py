@@ -49,7 +49,7 @@ if __name__ == "__main__":
     for architecture in map(int, sys.argv[1:]):
         done = set()
         meta_device.use_kernels_on_meta(launch=compiling(architecture, done))
-        for backbone in model.BACKBONES:
+        for backbone in model.BACKBONES.keys() - {"timm"}:  # whose kernels are resnet18-fpn's
             net, batch = (
                 meta_device.network(backbone, "bf16" if architecture >= 80 else "fp16"),
                 meta_device.training_batch(),

@@ -18,6 +18,7 @@ def has_usable_gpu():
 # Triton reads this as it is imported. With no GPU, the kernels run on CPU tensors in its interpreter.
 if not has_usable_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
+sys.modules["openvino_telemetry"] = None  # OpenVINO does without it, and then reports to nobody
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,7 @@ from PIL import Image
 
 import model
 import utils
+from commands.shared import recipe
 from trainer import FasterRCNNTrainer
 
 DOCS = tiny.ROOT / "docs"
@@ -33,6 +34,13 @@ def workspace(cli, shapes, monkeypatch):
     """The files that the examples name."""
     tiny.save_imagenet_weights("imagenet.pt")
     monkeypatch.setattr(model.io.pretrained, "locate", lambda *_: "imagenet.pt")
+    monkeypatch.setattr(model.io, "load_resnet", lambda *_: None)
+    for name, value in {"LEAST_UPDATES": 2, "LEAST_EPOCHS": 1, "LEAST_PIXELS": 64 * 96}.items():
+        monkeypatch.setattr(recipe, name, value)
+    tiny.write_clip("clip.mp4")
+    cv2 = pytest.importorskip("cv2")
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _, camera=cv2.VideoCapture: camera("clip.mp4"))
+    monkeypatch.setattr(utils, "Dashboard", lambda *_: utils.Logger())  # the examples name no port of ours
     shutil.copytree(shapes, "my_folder")
     shutil.copytree(shapes, "VOCdevkit/VOC2007")
     os.mkdir("photos")
@@ -55,14 +63,21 @@ def test_the_guide_from_start_to_end(workspace, cli):
     pytest.importorskip("onnxscript")
     for words in commands(DOCS / "guide.md"):
         cli(*words, *[*tiny.OPTIONS, "--epoch=1"] * (words[0] == "train" and "--resume" not in words))
-    for name in ("contact_sheet.jpg", "runs/mine/eval/report.html", "predictions/a.boxes.jpg", "model.onnx"):
+    for name in (
+        "contact_sheet.jpg",
+        "runs/mine/eval/report.html",
+        "predictions/a.boxes.jpg",
+        "predictions-2/clip.boxes.mp4",
+        "to_correct/images/a.jpg",
+        "model.onnx",
+    ):
         assert os.path.isfile(name)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_commands_parse_and_links_lead_somewhere(page):
     for words in commands(page):
-        assert utils.parse(words)[0] == words[0]
+        assert tiny.parsed(words).given <= {"inputs", *utils.Config().options(words[0])}
     for link in re.findall(r"\[[^\]:]+\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / link).exists(), link
 

@@ -28,7 +28,9 @@ def test_a_checkpoint_gives_the_detections_that_it_gave(narrow, folder):
 
 @VERSIONS
 def test_the_optimiser_comes_back_whole(narrow, folder):
-    trainer = FasterRCNNTrainer(tiny.network())
+    config = json.loads((folder / "config.json").read_text())
+    options = {name: config[name] for name in config.keys() & {"use_adam", "decoupled_decay", "backbone_lr"}}
+    trainer = FasterRCNNTrainer(tiny.network(), **options)
     trainer.load(folder / "last.pt")
     assert_close(trainer.optimizer.state_dict(), torch.load(folder / "last.pt")["optimizer"], atol=0, rtol=0)
 
@@ -36,8 +38,8 @@ def test_the_optimiser_comes_back_whole(narrow, folder):
 @VERSIONS
 def test_a_run_folder_scores_and_resumes_with_its_records(cli, shapes, port, folder):
     shutil.copytree(folder, "runs/old")
-    if folder.name != "v1":  # later runs know their images' bytes, so they keep their own
-        shapes = folder / "shapes"
+    if folder.name != "v1":  # later runs know their images' bytes, so those are kept
+        shapes = folder.with_name("v2") / "shapes"
     assert json.loads(cli("eval", f"--data={shapes}", "--json").out)["images"] == 5
     cli("train", "--env=old", "--resume", f"--data={shapes}", f"--port={port}")
     run = torch.load("runs/old/last.pt", weights_only=True)["run"]
@@ -45,10 +47,17 @@ def test_a_run_folder_scores_and_resumes_with_its_records(cli, shapes, port, fol
     assert run["history"][0] == json.loads((folder / "metrics.jsonl").read_text().splitlines()[0])
 
 
-@pytest.mark.parametrize(("v2", "digest"), [(False, "e6c75a8700bc"), (True, "d0a3fa503d62")])
-def test_the_resnets_tensors_keep_their_names_and_shapes(v2, digest):
-    """Its checkpoint is too large to keep, and a change here would orphan users' files."""
+@pytest.mark.parametrize(
+    ("backbone", "settings", "digest"),
+    [
+        ("resnet50-fpn", {}, "e6c75a8700bc"),
+        ("resnet50-fpn", {"v2": True}, "d0a3fa503d62"),
+        ("resnet18-fpn", {}, "439f14723184"),
+    ],
+)
+def test_the_resnets_tensors_keep_their_names_and_shapes(backbone, settings, digest):
+    """Their checkpoints are too large to keep, and a change here would orphan users' files."""
     with torch.device("meta"):
-        state = model.FasterRCNNResNet50FPN(pretrained=False, v2=v2).state_dict()
+        state = model.BACKBONES[backbone](pretrained=False, **settings).state_dict()
     layout = sorted((name, list(value.shape)) for name, value in state.items())
     assert hashlib.sha256(json.dumps(layout).encode()).hexdigest()[:12] == digest

@@ -4,14 +4,28 @@ import os
 import platform
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 
+import numpy as np
 import torch
 
 ROOT = Path(__file__).parent.parent
 DEVICE = "cpu" if os.environ.get("TRITON_INTERPRET") == "1" or not torch.cuda.is_available() else "cuda"
 HAS_INT8 = platform.machine() in ("x86_64", "AMD64")
+STAMPS = [0, 40, 80, 200, 240, 500]  # of a clip's frames: milliseconds, at a rate that varies
 OPTIONS = ["--pretrained=false", "--min-size=96", "--anchor-scales=2,3,4", "--device=cpu"]
+
+
+def parsed(words):
+    """The options that a command line gives its command."""
+    import utils
+
+    configs = []
+    utils.dispatch(
+        words, {words[0]: lambda *inputs, **texts: configs.append(utils.configured(words[0], texts, inputs))}
+    )
+    return configs[0]
 
 
 def narrow_vgg16(set_attribute=setattr):
@@ -73,6 +87,24 @@ def example(seed=0, size=(96, 128), boxes=3):
 
 def picture(seed=0, size=(90, 120)):
     return torch.randint(256, (3, *size), generator=torch.Generator().manual_seed(seed), dtype=torch.uint8).numpy()
+
+
+def write_clip(path, stamps=STAMPS, size=(64, 96), rotation=0, **options):
+    """Noise, with a white square at the top left."""
+    import av
+
+    with av.open(str(path), "w", options=options) as container:
+        stream = container.add_stream("libx264", 25, height=size[0], width=size[1], pix_fmt="yuv444p")
+        stream.codec_context.time_base = stream.time_base = Fraction(1, 1000)
+        if rotation:
+            stream.set_display_rotation(rotation)
+        for stamp in stamps:
+            pixels = picture(stamp, size).transpose(1, 2, 0) // 2
+            pixels[:20, :20] = 255
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), format="rgb24")
+            frame.pts, frame.time_base = stamp, Fraction(1, 1000)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode(None))
 
 
 def detections(net, image=None):

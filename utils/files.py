@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -66,6 +66,15 @@ def write_json(path: str | os.PathLike[str], content: Any) -> None:
 def numbered(name: str) -> Iterator[str]:
     """`name`, `name-2`, `name-3` and so on."""
     return itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, numbered where a file system would take one for an earlier one."""
+    taken: dict[str, str] = {}
+    for name in names:
+        free = next(option for option in numbered(name) if option.casefold() not in taken)
+        taken[free.casefold()] = free
+    return list(taken.values())
 
 
 @contextmanager

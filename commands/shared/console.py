@@ -1,13 +1,15 @@
 """Talking to the user. Only results go to standard output, and only the first process speaks."""
 
 import sys
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from tqdm import tqdm
-
 from .. import utils
+
+with warnings.catch_warnings(action="ignore"):  # a notebook without ipywidgets gets the text bar, with no complaint
+    from tqdm.auto import tqdm
 
 
 class Messages:
@@ -34,12 +36,12 @@ def say(*lines: str) -> None:
             tqdm.write(utils.printable(line), MESSAGES)
 
 
-def progress(items: Iterable[Any], title: str, total: int, initial: int = 0) -> Any:
-    interval = 0.2 if sys.stderr.isatty() else 30  # a log file would get every redraw
+def progress(items: Iterable[Any], title: str, total: int | None, initial: int = 0) -> Any:
+    interval = 0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30  # a log file would get every redraw
     return tqdm(
         items,
-        title,
-        total,
+        desc=title,
+        total=total,
         file=MESSAGES,
         dynamic_ncols=True,
         initial=initial,

@@ -1,8 +1,7 @@
 """Opening the data that the options name, and judging whether it can be trained on."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +11,6 @@ from .. import data, model, utils
 USUAL_PLACES = ("VOCdevkit/VOC2007", "VOC2007")
 VOC_PAGE = "http://host.robots.ox.ac.uk/pascal/VOC/voc2007/"
 MOST_UNREADABLE = 0.01
-POOR_COVERAGE = 0.7  # the paper's anchors cover 81% of VOC2007
 
 
 def data_paths(config: utils.Config) -> tuple[str, ...]:
@@ -63,22 +61,21 @@ def resized_sizes(net: model.FasterRCNN, dataset: data.Dataset) -> np.ndarray:
     return net.preprocessor.resized_sizes(torch.tensor(dataset.sizes)).numpy()
 
 
-def anchor_fit(net: model.FasterRCNN, dataset: data.Dataset) -> dict[str, Any]:
-    sides = []
-    for index, scale in enumerate(resized_sizes(net, dataset) / dataset.sizes):
-        found = dataset.annotation(index)
-        sides.append((found.bbox[:, 2:] - found.bbox[:, :2])[~found.difficult & ~found.crowd] * scale)
-    return model.anchor_fit(net.rpn, torch.tensor(np.concatenate(sides), dtype=torch.float32))
+def tiles_per_image(dataset: data.Dataset, tile: int | None) -> int:
+    """How many crops hold as many pixels as the average image."""
+    return round(np.maximum(dataset.sizes / tile, 1).prod(1).mean()) if tile else 1
 
 
-def anchor_advice(fit: dict[str, Any]) -> list[str]:
-    if fit["coverage"] is None or fit["coverage"] >= POOR_COVERAGE:
-        return []
-    return [
-        f"the anchors cover only {fit['coverage']:.0%} of the boxes; "
-        f"try --anchor-scales={commas(fit['suggested_scales'])} --ratios={commas(fit['suggested_ratios'])}"
-    ]
+class Objects(NamedTuple):
+    """The B objects of a split that training learns from."""
 
+    bbox: np.ndarray  # (B, 4)
+    image: np.ndarray  # (B,)
+    weight: np.ndarray  # (B,): each class has the same in all, as in mAP
 
-def commas(numbers: Sequence[float]) -> str:
-    return ",".join(f"{number:g}" for number in numbers)
+    @classmethod
+    def of(cls, dataset: data.Dataset) -> "Objects":
+        found = [dataset.annotation(index) for index in range(len(dataset))]
+        learnt = np.concatenate([~each.difficult & ~each.crowd for each in found])
+        bbox, label = (np.concatenate([getattr(each, name) for each in found])[learnt] for name in ("bbox", "label"))
+        return cls(bbox, np.arange(len(dataset)).repeat(dataset.object_counts)[learnt], 1 / np.bincount(label)[label])

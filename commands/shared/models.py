@@ -1,6 +1,7 @@
 """The model that the options ask for: a trained one, a new one, or one to fine-tune."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from .. import data, model, utils
 from .runs import find_checkpoint
 
 SETTINGS = ("min_size", "max_size", "anchor_scales", "ratios", "use_drop", "caffe_pretrain")  # of a constructor
-THRESHOLDS = ("nms_thresh", "max_detections")
+ATTRIBUTES = ("nms_thresh", "max_detections", "tile")
 DETECTIONS_PER_OBJECT = 2  # leaves a crowded image's false alarms room, so that they push out no object
 
 
@@ -33,7 +34,7 @@ def set_to_run(net: model.FasterRCNN, config: utils.Config, device: torch.device
 
 
 def load_model(config: utils.Config, path: str, device: torch.device) -> model.FasterRCNN:
-    names = ("min_size", "max_size", "caffe_pretrain", "ratios", "anchor_scales", "norm_eps", *THRESHOLDS)
+    names = ("min_size", "max_size", "caffe_pretrain", "ratios", "anchor_scales", "norm_eps", *ATTRIBUTES)
     net = model.FasterRCNN.load(path, "cpu", class_names=config.classes, **options_set(config, names))
     return set_to_run(net, config, device)
 
@@ -43,9 +44,17 @@ def new_model(config: utils.Config, class_names: Sequence[str]) -> model.FasterR
     pretrained = (
         config.caffe_pretrain_path if config.caffe_pretrain_path and settings["caffe_pretrain"] else config.pretrained
     )
-    net = model.BACKBONES[config.backbone](len(class_names), class_names=class_names, pretrained=pretrained, **settings)
-    vars(net).update(options_set(config, THRESHOLDS))
+    family, _, member = config.backbone.partition("/")
+    settings |= {"name": member} if member else {}
+    net = model.BACKBONES[family](len(class_names), class_names=class_names, pretrained=pretrained, **settings)
+    vars(net).update(options_set(config, ATTRIBUTES))
     return net
+
+
+def untrained_model(config: utils.Config, class_names: Sequence[str]) -> model.FasterRCNN:
+    """For its anchors and its resizing alone: its weights are whatever was in memory."""
+    with model.io.weights_to_be_replaced(True):
+        return new_model(replace(config, pretrained=False, caffe_pretrain_path=None), class_names or ["object"])
 
 
 def fine_tuned_model(config: utils.Config, class_names: Sequence[str]) -> model.FasterRCNN:
@@ -54,7 +63,7 @@ def fine_tuned_model(config: utils.Config, class_names: Sequence[str]) -> model.
     checkpoint = model.io.read_checkpoint(path, config.caffe_pretrain, config.norm_eps)
     if "backbone" in config.given and config.backbone != checkpoint.backbone:
         raise utils.UsageError(f"--backbone={config.backbone}, but {path} holds a {checkpoint.backbone} detector")
-    changes = settings_of(config, checkpoint.backbone) | options_set(config, THRESHOLDS)
+    changes = settings_of(config, checkpoint.backbone) | options_set(config, ATTRIBUTES)
     listed = config.classes is not None
     return model.io.fine_tuned(checkpoint, class_names, data.find_class, named_in_order=listed, **changes)
 
@@ -64,6 +73,13 @@ def make_room_for(dataset: data.Dataset, net: model.FasterRCNN, config: utils.Co
     if config.max_detections is None and net.max_detections is not None:
         most = int(dataset.object_counts.max(initial=0))
         net.max_detections = max(net.max_detections, DETECTIONS_PER_OBJECT * most)
+
+
+def keep_proposals(net: model.FasterRCNN, count: int) -> None:
+    """So many in prediction. The other counts rise to it where they are lower."""
+    layer = net.get_submodule("rpn.proposal_layer")
+    others = ("n_train_pre_nms", "n_train_post_nms", "n_test_pre_nms")
+    vars(layer).update({name: max(getattr(layer, name), count) for name in others}, n_test_post_nms=count)
 
 
 def settings_of(config: utils.Config, backbone: str | None) -> dict[str, Any]:

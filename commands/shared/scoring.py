@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .. import data, model, utils
+from .. import data, detector, model, utils
 from .console import progress
 from .datasets import require_readable, resized_sizes
 from .models import make_room_for
+
+NOT_IN_REPORTS = ("env", "runs_dir", "resume", "classes", "port", "plot_every", "num_workers", "tensorboard")
+FILES = ("load_path", "pretrained", "caffe_pretrain_path")
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class Evaluation:
     results: list[utils.ImageResult]
     scores: dict[str, Any]
 
-    def write_report(self, path: Path, title: str, history: list[dict[str, Any]]) -> None:
+    def write_report(self, path: Path, title: str, history: list[dict[str, Any]], run: utils.Config | None) -> None:
         utils.write_report(
             path,
             title=title,
@@ -25,10 +28,21 @@ class Evaluation:
             results=self.results,
             scores=self.scores,
             read_image=self.dataset.read,
+            settings=shown_settings(run) if run else None,
         )
 
 
-def evaluate(net: model.FasterRCNN, dataset: data.Dataset, config: utils.Config) -> Evaluation:
+def shown_settings(run: utils.Config) -> dict[str, Any]:
+    """A report is passed around, so it names files without the folders that they lie in."""
+    options = {name: value for name, value in run.options("train").items() if name not in NOT_IN_REPORTS}
+    files = {name: Path(value).name for name, value in options.items() if name in FILES and isinstance(value, str)}
+    return options | files | {"data": [Path(path).name for path in run.data]}
+
+
+def evaluate(
+    net: model.FasterRCNN, dataset: data.Dataset, config: utils.Config, fits_threshold: bool = False
+) -> Evaluation:
+    """With `fits_threshold`, the model keeps the threshold of the best F1 on these images."""
     count = min(len(dataset), config.test_num or len(dataset))
     make_room_for(dataset, net, config)
     try:
@@ -38,6 +52,12 @@ def evaluate(net: model.FasterRCNN, dataset: data.Dataset, config: utils.Config)
         raise
     results = [image_result(found[index], dataset.annotation(index)) for index in range(count)]
     scores = utils.score_voc(results, dataset.class_names) | {"split": dataset.split}
+    matches = utils.match_results(results)
+    if fits_threshold:
+        best = utils.best_threshold(matches)
+        net.best_thresh = None if best is None else max(best, net.score_thresh)  # lower scores were not seen
+    threshold = detector.Detector(net, config.score_thresh).score_thresh
+    scores |= utils.scores_at(matches, dataset.class_names, threshold) | {"by_size": utils.scores_by_size(matches)}
     scores["proposal_recall"] = utils.proposal_recall([found[index].roi for index in range(count)], results)
     if config.coco or (config.coco is None and dataset.category_ids is not None):
         scores["coco"] = utils.score_coco(results, dataset.class_names)
@@ -53,7 +73,7 @@ def predict_share(
     window = model.engine.window_length(net)
 
     def read(index: int) -> model.engine.Photo:
-        pixels = dataset.read(index, data.decode_size(sizes[index]))
+        pixels = dataset.read(index, None if net.tile else data.decode_size(sizes[index]))
         return model.engine.Photo(pixels, tuple(dataset.sizes[index].tolist()), index)
 
     found = model.engine.predict_photos(

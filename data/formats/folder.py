@@ -15,7 +15,7 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp", ".avif"}
     | {".heic", ".heif", ".hif", ".jp2", ".j2k", ".jpf", ".jpx"}
 )
-DRAWN_SUFFIX = ".boxes.jpg"
+DRAWN_SUFFIX, DRAWN_VIDEO_SUFFIX = ".boxes.jpg", ".boxes.mp4"
 CONTACT_SHEET = "contact_sheet.jpg"
 
 _UNREAD_IMAGES = (".arw", ".cr2", ".cr3", ".dcm", ".dng", ".exr", ".jxl", ".nef", ".psd", ".tga")

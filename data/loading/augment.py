@@ -45,7 +45,12 @@ def zoom(
     corner = rng.integers(pixels - window + 1)
     new_size = np.maximum(size * min(factor, 1), 1).round().astype(int)
     moved = (bbox.reshape(-1, 2, 2) * (pixels / size) - corner) * (new_size / window)
-    clipped = moved.clip(0, new_size)
-    visible = np.diff(clipped, axis=1).prod((1, 2)) >= MIN_VISIBLE * np.diff(moved, axis=1).prod((1, 2))
     (top, left), (bottom, right) = corner.tolist(), (corner + window).tolist()
-    return picture.crop((left, top, right, bottom)), clipped.reshape(-1, 4), visible, new_size
+    return picture.crop((left, top, right, bottom)), *cut_to(moved, new_size), new_size
+
+
+def cut_to(corners: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(G, 2, 2) corners to the (G, 4) boxes that lie in an image of `size`, and which of them still count."""
+    clipped = corners.clip(0, size)
+    left, whole = (np.diff(each, axis=1).prod((1, 2)) for each in (clipped, corners))
+    return clipped.reshape(-1, 4), (left >= MIN_VISIBLE * whole) & (left > 0)

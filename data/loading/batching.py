@@ -1,19 +1,22 @@
 """An epoch's batches. Order and augmentation follow from the seed and the epoch alone, so a run resumes exactly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from ..dataset import Dataset, Objects
-from .augment import Augmentation
+from ..dataset import Annotation, Dataset, Objects
+from .augment import Augmentation, cut_to
+from .crops import crop_window, shows_in_whole
 from .prefetch import prefetch
 
 DECODE_MARGIN = 2  # a large image is shrunk to no less than this times the size needed, which hides the shortcut
 SHAPES_PER_DOUBLING = 8  # of the aspect ratio, when grouping images into batches
+KEPT_BYTES = 1 << 30  # of decoded images, where many crops are cut from each
 
 
 Targets = tuple[np.ndarray, np.ndarray, np.ndarray]  # the boxes to learn, their labels, and the crowds' boxes
@@ -22,8 +25,8 @@ Targets = tuple[np.ndarray, np.ndarray, np.ndarray]  # the boxes to learn, their
 class Example(NamedTuple):
     """A training image at the size at which it was read, with boxes in the pixels of `size`."""
 
-    index_in_dataset: int
     image: np.ndarray
+    canvas: np.ndarray  # its size if it had not been zoomed
     size: list[int]
     scale: float
     bbox: np.ndarray
@@ -50,15 +53,22 @@ class Batches:
     workers: int = 0
     rank: int = 0
     world_size: int = 1
+    repeats: int = 1  # of each image in an epoch
+    tile: int | None = None  # the side of the crops, which are not resized
 
     def __len__(self) -> int:
-        return math.ceil(len(self.indices) / (self.batch_size * self.world_size))
+        return math.ceil(len(self.indices) * self.repeats / (self.batch_size * self.world_size))
 
     def plan(self, epoch: int) -> list[np.ndarray]:
         """This process's images for each step. Images of like shape go together, so that little is padding."""
+        return [uses % len(self.sizes) for uses in self._uses(epoch)]
+
+    def _uses(self, epoch: int) -> list[np.ndarray]:
+        """The plan, in which each repeat of an image has its own number."""
         rng = np.random.default_rng([self.seed, epoch])
-        order = rng.permutation(self.indices)
-        shape = np.round(np.log2(self.sizes[order, 0] / self.sizes[order, 1]) * SHAPES_PER_DOUBLING)
+        order = rng.permutation((self.indices + len(self.sizes) * np.arange(self.repeats)[:, None]).ravel())
+        heights, widths = self.sizes[order % len(self.sizes)].T
+        shape = np.round(np.log2(heights / widths) * SHAPES_PER_DOUBLING)
         order = order[np.argsort(shape, kind="stable")]
         # Every process needs an image in the last step too, so a few may be used twice.
         order = np.concatenate([order, rng.choice(order, -len(order) % self.world_size)])
@@ -67,22 +77,38 @@ class Batches:
         return [order[start : start + length][self.rank :: self.world_size] for start in starts]
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
-        plan = self.plan(epoch)[first_step:]
-        indices = (int(index) for step in plan for index in step)
-        examples = prefetch(lambda index: self.example(index, epoch), indices, self.workers, 16 + 2 * self.batch_size)
+        plan = self._uses(epoch)[first_step:]
+        uses = (int(use) for step in plan for use in step)
+        examples = prefetch(lambda use: self.example(use, epoch), uses, self.workers, 16 + 2 * self.batch_size)
         for step in plan:
             batch = list(islice(examples, len(step)))
             targets = padded_targets([(example.bbox, example.label, example.crowds) for example in batch])
-            yield Batch(batch, self.sizes[step].max(0).tolist(), *targets)
+            yield Batch(batch, np.max([example.canvas for example in batch], 0).tolist(), *targets)
 
-    def example(self, index: int, epoch: int) -> Example:
-        found, size = self.dataset.annotation(index), self.sizes[index]
-        image = self.dataset.read(index, decode_size(size))
-        rng = np.random.default_rng([self.seed, epoch, index, 2])
-        bbox = resized_boxes(found.bbox, found.size, size)
+    def example(self, use: int, epoch: int) -> Example:
+        index, rng = use % len(self.sizes), np.random.default_rng([self.seed, epoch, use, 2])
+        found = self.dataset.annotation(index)
+        image, bbox, shown, size, own_side = self._view(index, found, rng)
         image, bbox, visible, new_size = self.augmentation(image, bbox, size, rng)
-        scale = new_size.max() / max(found.size)
-        return Example(index, image, new_size.tolist(), scale, *targets_of(found, bbox, visible))
+        targets = targets_of(found, bbox, shown & visible)
+        return Example(image, size, new_size.tolist(), new_size.max() / own_side, *targets)
+
+    def _view(
+        self, index: int, found: Annotation, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | bool, np.ndarray, int]:
+        """The pixels, the boxes, which of them show, the size to resize to, and the long side before that."""
+        if self.tile and (window := crop_window(found, self.tile, rng)) is not None:
+            (top, left), (bottom, right), size = *window, window[1] - window[0]
+            image = self._read_whole(index)[:, top:bottom, left:right]
+            return image, *cut_to(found.bbox.reshape(-1, 2, 2) - window[0], size), size, size.max()
+        size = self.sizes[index]
+        bbox = resized_boxes(found.bbox, found.size, size)
+        shown = shows_in_whole(bbox) if self.tile else True
+        return self.dataset.read(index, decode_size(size)), bbox, shown, size, max(found.size)
+
+    @cached_property
+    def _read_whole(self) -> Callable[[int], np.ndarray]:
+        return lru_cache(KEPT_BYTES // int(3 * self.dataset.sizes.prod(1).max()))(self.dataset.read)
 
 
 def resized_boxes(bbox: np.ndarray, size: Sequence[int], new_size: Sequence[int]) -> np.ndarray:

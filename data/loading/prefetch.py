@@ -2,8 +2,10 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from itertools import count
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -26,3 +28,10 @@ def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def read_ahead(items: Iterator[T], workers: int, ahead: int) -> Iterator[T]:
+    """The items of an iterator that holds no None, made by one thread if there are any `workers`."""
+    with closing(prefetch(lambda _: next(items, None), count(), min(workers, 1), ahead)) as made:
+        while (item := next(made)) is not None:
+            yield item

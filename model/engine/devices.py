@@ -6,6 +6,8 @@ from functools import cache
 
 import torch
 
+from ..ops import onednn
+
 log = logging.getLogger("frcnn")
 
 
@@ -55,5 +57,5 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         major = torch.cuda.get_device_capability(device)[0]
         return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
-    native = device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    native = device.type == "cpu" and onednn.supports(torch.bfloat16) and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32  # emulated bf16 is slower than fp32

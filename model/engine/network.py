@@ -35,6 +35,8 @@ class Preparer(Protocol):
 
     def resized_sizes(self, sizes: Tensor) -> Tensor: ...
 
+    def whole_pixels(self, sizes: Tensor) -> Tensor: ...
+
     def normalise(self, x: Tensor) -> Tensor: ...
 
     def set_sizes(self, min_size: int | None = None, max_size: int | None = None) -> None: ...
@@ -43,9 +45,13 @@ class Preparer(Protocol):
 class Network(nn.Module):
     size_divisor: ClassVar[int] = 1  # images are padded to a multiple of this
     needs_for_graphs: ClassVar[tuple[str, ...]] = ("nms",)  # its operations whose portable forms wait for the host
+    backbone_prefix: ClassVar[str] = "extractor."  # of the parameters that may learn at a rate of their own
+    tile: int | None = None  # the side of the squares in which images are predicted at full resolution
     extractor: nn.Module
     preprocessor: Preparer
     score_thresh: float
+    nms_thresh: float
+    max_detections: int | None
 
     def __init__(self, precision: str):
         super().__init__()

@@ -8,22 +8,39 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from .network import Network
+from .network import Network, uncompiled
 
 STEPS_PER_DOUBLING = 2000  # of the fp16 loss scale
-WEIGHTS, BIASES = 0, 1  # the first two of `param_groups`
+WEIGHTS, BIASES, BACKBONE = 0, 1, 2  # in `param_groups`; a backbone with its own rate has two more such groups
 
 
 class Optimizer(torch.optim.Optimizer):
     """Biases get twice the learning rate and no weight decay. `clip_norm` > 0 bounds the norm of the whole gradient.
 
+    The backbone learns at `backbone_lr` times the rate. With `decoupled_decay`, Adam is AdamW.
+
     It follows the model: a layer that is added, replaced, frozen or thawed is taken up at the next step.
     """
 
-    def __init__(self, net: Network, lr: float, weight_decay: float, use_adam: bool = False, clip_norm: float = 0):
-        self.use_adam, self.clip_norm = use_adam, clip_norm
+    def __init__(
+        self,
+        net: Network,
+        lr: float,
+        weight_decay: float,
+        use_adam: bool = False,
+        clip_norm: float = 0,
+        backbone_lr: float = 1,
+        decoupled_decay: bool = False,
+    ):
+        if decoupled_decay and not use_adam:
+            raise ValueError("decoupled_decay makes Adam into AdamW, so it needs use_adam")
+        self.use_adam, self.clip_norm, self.decoupled_decay = use_adam, clip_norm, decoupled_decay
         self._net = net
-        groups: list[dict[str, Any]] = [{"params": []}, {"params": [], "lr": 2 * lr, "weight_decay": 0.0}]
+        self._shares = [1, 2] if backbone_lr == 1 else [1, 2, backbone_lr, 2 * backbone_lr]  # of `lr`, for each group
+        groups: list[dict[str, Any]] = [
+            {"params": [], "lr": share * lr, "weight_decay": 0.0 if index % 2 == BIASES else weight_decay}
+            for index, share in enumerate(self._shares)
+        ]
         smoothing = {"betas": (0.9, 0.999), "eps": 1e-8} if use_adam else {"momentum": 0.9}
         super().__init__(groups, {"lr": lr, "weight_decay": weight_decay, **smoothing})
         self._counters = {
@@ -40,12 +57,13 @@ class Optimizer(torch.optim.Optimizer):
 
     @property
     def lr(self) -> float:
-        """The weights' rate. Setting it moves the biases' too."""
+        """The weights' rate. Setting it moves the biases' and the backbone's too."""
         return self.param_groups[WEIGHTS]["lr"]
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self.param_groups[WEIGHTS]["lr"], self.param_groups[BIASES]["lr"] = lr, 2 * lr
+        for group, share in zip(self.param_groups, self._shares, strict=False):
+            group["lr"] = share * lr
 
     @property
     def loss_scale(self) -> Tensor:
@@ -99,7 +117,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def baked_in(self) -> list[object]:
         """All that a recorded `update` takes for granted."""
-        values: list[object] = [self.clip_norm, self._rates, *self._counters.values()]
+        values: list[object] = [self.clip_norm, self.decoupled_decay, self._rates, *self._counters.values()]
         for group in self.param_groups:
             values += [
                 group["weight_decay"],
@@ -143,8 +161,9 @@ class Optimizer(torch.optim.Optimizer):
         options = {name: value for name, value in step._asdict().items() if name != "momentum"}
         options |= dict(zip(("beta1", "beta2"), group["betas"], strict=True))
         options |= {"eps": group["eps"], "amsgrad": False, "maximize": False}
+        fused = torch.ops.aten._fused_adamw_ if self.decoupled_decay else torch.ops.aten._fused_adam_
         for lists in ops.in_chunks(weight, grad, [self.state[weight][name] for name in self._moment_names], copy):
-            torch.ops.aten._fused_adam_.tensor_lr(*lists, [], [self._counters["steps"]], **options)
+            fused.tensor_lr(*lists, [], [self._counters["steps"]], **options)
 
     @property
     def _moment_names(self) -> tuple[str, ...]:
@@ -159,7 +178,9 @@ class Optimizer(torch.optim.Optimizer):
             grouped.update(group["params"])
         for parameter, name in present.items():
             if parameter not in grouped:
-                self.param_groups[BIASES if name.endswith("bias") else WEIGHTS]["params"].append(parameter)
+                own_rate = len(self._shares) > BACKBONE and uncompiled(name).startswith(self._net.backbone_prefix)
+                index = (BACKBONE if own_rate else 0) + (BIASES if name.endswith("bias") else WEIGHTS)
+                self.param_groups[index]["params"].append(parameter)
         for gone in self.state.keys() - present.keys():
             del self.state[gone]
 

@@ -20,6 +20,7 @@ from .memory import OutOfMemory, unless_out_of_memory
 from .network import Network
 from .pixels import Pixels, as_pixels
 from .snapshot import parts_of
+from .tiles import Tiling
 
 GPU_BATCH = 8  # a power of two
 Size = tuple[int, ...]
@@ -57,7 +58,7 @@ def predict_photos(
 
 def window_length(net: Network) -> int:
     """How many images of a stream to predict on at once. A GPU needs enough to fill batches of one shape."""
-    return 1 if net.device.type == "cpu" else 4 * GPU_BATCH
+    return 1 if net.device.type == "cpu" or net.tile else 4 * GPU_BATCH
 
 
 def batching_order(net: Network, sizes: Sequence[Size]) -> list[int]:
@@ -76,8 +77,25 @@ def predict_images(net: Network, imgs: Any, score_thresh: float) -> list[Predict
 def predict_pixels(
     net: Network, images: Sequence[Tensor], original_sizes: Sequence[Size], score_thresh: float
 ) -> list[Prediction]:
+    if net.tile:
+        return [predict_tiled(net, image, Tiling(image.shape[1:], net.tile), score_thresh) for image in images]
     sizes = net.preprocessor.resized_sizes(torch.tensor(original_sizes).view(-1, 2)).tolist()
+    return predict_resized(net, images, sizes, original_sizes, score_thresh)
 
+
+def predict_tiled(net: Network, image: Tensor, tiling: Tiling, score_thresh: float) -> Prediction:
+    views = [image[:, top:bottom, left:right] for top, left, bottom, right in tiling.windows.tolist()]
+    own_sizes = [tuple(view.shape[1:]) for view in views]
+    sizes = [net.preprocessor.resized_size(size) if max(size) > tiling.side else size for size in own_sizes]
+    found = predict_resized(net, views, sizes, own_sizes, score_thresh)
+    merged = tiling.merge([(one.bbox, one.label, one.score) for one in found], net.nms_thresh)
+    bbox, label, score = (column[: net.max_detections] for column in merged)
+    return Prediction(bbox, label, score, tiling.placed([one.roi for one in found]))
+
+
+def predict_resized(
+    net: Network, images: Sequence[Tensor], sizes: Sequence[Size], original_sizes: Sequence[Size], score_thresh: float
+) -> list[Prediction]:
     def prepare(group: list[int], canvas: Size) -> Tensor:
         return net.preprocessor([images[i] for i in group], [sizes[i] for i in group], canvas, net.device)
 

@@ -1,9 +1,10 @@
 """The feature pyramid (Lin et al., 2017), and the RPN and the head that read it, in torchvision's conventions.
 
-One map at stride 16 is too coarse for small objects. A pyramid has five, and the coarse ones, which know more, lend
+One map at stride 16 is too coarse for small objects. A pyramid has several, and the coarse ones, which know more, lend
 their features to the fine ones.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +19,18 @@ from ..padding import flatten_rois, is_real, pad_rows, round_up, take
 from ..proposals import ProposalCreator
 from ..rpn import RegionProposalNetwork, normal_init, objectness
 
-CHANNELS, FC_WIDTH = 256, 1024
-STRIDES = (4, 8, 16, 32, 64)
 SIZE_DIVISOR = 32  # torchvision pads even a lone image to a multiple of this, and its weights expect that
+
+
+class Design(NamedTuple):
+    """What sets one pyramid model's cost apart from another's."""
+
+    strides: tuple[int, ...]  # the body gives a map at each but the last
+    channels: int
+    fc_width: int
+    bin_samples: int  # along each side of a RoIAlign bin
+    proposal_counts: tuple[int, int, int, int]  # before and after NMS: in training, then in prediction
+    head_samples: int
 
 
 class Pyramid(NamedTuple):
@@ -29,27 +39,28 @@ class Pyramid(NamedTuple):
 
 
 class PyramidExtractor(nn.Module):
-    """Images to a `Pyramid`, through a `body` that gives maps of so many `channels` at strides 4 to 32."""
+    """Images to a `Pyramid`, through a `body` that gives maps of so many `channels`, finest first."""
 
     masks_padding = True
 
-    def __init__(self, body: nn.Module, channels: Sequence[int], with_norms: bool = False):
+    def __init__(self, body: nn.Module, channels: Sequence[int], design: Design, with_norms: bool = False):
         super().__init__()
+        self.strides = design.strides
         self.body = body
-        self.fpn = TopDownPath(channels, with_norms)
+        self.fpn = TopDownPath(channels, design.channels, with_norms)
 
     def forward(self, x: Tensor, sizes: Tensor | None = None) -> Pyramid:
         filled = round_up(ops.sizes_per_image(x.shape[2:] if sizes is None else sizes, x), SIZE_DIVISOR)
-        cells = [round_up(filled, stride) // stride for stride in STRIDES]
+        cells = [round_up(filled, stride) // stride for stride in self.strides]
         maps = self.fpn(ops.call(self.body, x, filled), cells)
         return Pyramid([*maps, maps[-1][:, :, ::2, ::2]], cells)
 
 
 class TopDownPath(nn.Module):
-    def __init__(self, channels: Sequence[int], with_norms: bool):
+    def __init__(self, channels: Sequence[int], width: int, with_norms: bool):
         super().__init__()
-        self.inner_blocks = nn.ModuleList(projection(inputs, 1, with_norms) for inputs in channels)
-        self.layer_blocks = nn.ModuleList(projection(CHANNELS, 3, with_norms) for _ in channels)
+        self.inner_blocks = nn.ModuleList(projection(inputs, width, 1, with_norms) for inputs in channels)
+        self.layer_blocks = nn.ModuleList(projection(width, width, 3, with_norms) for _ in channels)
 
     def forward(self, stages: Sequence[Tensor], cells: Sequence[Tensor]) -> list[Tensor]:
         maps: list[Tensor] = []
@@ -60,30 +71,31 @@ class TopDownPath(nn.Module):
                 merged = ops.masked(lateral, cells[level])
             else:
                 merged = ops.zero_padding(
-                    lateral + F.interpolate(merged, scale_factor=2.0).to(lateral.dtype), cells[level]
+                    F.interpolate(merged, scale_factor=2.0).to(lateral.dtype).add_(lateral), cells[level]
                 )
             maps.insert(0, ops.call(self.layer_blocks[level], merged, cells[level]))
         return maps
 
 
-def projection(inputs: int, side: int, with_norm: bool) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, CHANNELS, side, padding=side // 2, bias=not with_norm)
+def projection(inputs: int, outputs: int, side: int, with_norm: bool) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, side, padding=side // 2, bias=not with_norm)
     nn.init.kaiming_uniform_(conv.weight, a=1)
     if conv.bias is not None:
         nn.init.zeros_(conv.bias)
-    return ops.Sequential(conv, ops.FrozenNorm(CHANNELS)) if with_norm else ops.Sequential(conv)
+    return ops.Sequential(conv, ops.FrozenNorm(outputs)) if with_norm else ops.Sequential(conv)
 
 
 class PyramidRPN(RegionProposalNetwork):
     """The same network on every map. The anchors double in size from each map to the next."""
 
-    def __init__(self, ratios: Sequence[float], anchor_scales: Sequence[float], two_convs: bool = False):
-        super().__init__(CHANNELS, CHANNELS, ratios, anchor_scales, STRIDES[0])
-        self.proposal_layer = PyramidProposalCreator(0.7, 2000, 2000, 1000, 1000, min_size=1e-3)
-        self.conv2 = normal_init(nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1), 0.01) if two_convs else None
-        # torchvision centres anchors on a cell's corner, and rounds them.
-        bases = [generate_anchor_base(stride, ratios, anchor_scales) - stride / 2 for stride in STRIDES]
-        self.anchor_base = torch.stack(bases).round()
+    def __init__(
+        self, design: Design, ratios: Sequence[float], anchor_scales: Sequence[float], two_convs: bool = False
+    ):
+        width = design.channels
+        super().__init__(width, width, ratios, anchor_scales, design.strides[0])
+        self.proposal_layer = PyramidProposalCreator(0.7, *design.proposal_counts, min_size=1e-3)
+        self.conv2 = normal_init(nn.Conv2d(width, width, 3, padding=1), 0.01) if two_convs else None
+        self.anchor_base = pyramid_anchors(design.strides, ratios, anchor_scales)
 
     def forward(
         self, x: Any, img_size: ops.Sizes, scale: ops.Scales = 1.0
@@ -99,6 +111,11 @@ class PyramidRPN(RegionProposalNetwork):
         lengths = [level_anchor.shape[1] for _, _, level_anchor in levels]
         rois = self.proposal_layer(locs, objectness(scores), anchor, sizes, scale, lengths)
         return locs, scores, *flatten_rois(rois), anchor[0] if ops.is_one_size(img_size) else anchor
+
+
+def pyramid_anchors(strides: Sequence[int], ratios: Sequence[float], anchor_scales: Sequence[float]) -> Tensor:
+    """(maps, K, 4): the first cell's on each map. torchvision centres anchors on a cell's corner, and rounds them."""
+    return torch.stack([generate_anchor_base(stride, ratios, anchor_scales) - stride / 2 for stride in strides]).round()
 
 
 class PyramidProposalCreator(ProposalCreator):
@@ -132,22 +149,25 @@ class PyramidProposalCreator(ProposalCreator):
 class PyramidRoIHead(nn.Module):
     """RoIAlign on the map that suits each region's size, then two linear layers, or four convolutions and one."""
 
-    def __init__(self, n_class: int, with_convs: bool = False):
+    def __init__(self, n_class: int, design: Design, with_convs: bool = False):
         super().__init__()
-        self.n_class = n_class
+        self.n_class, self.finest_stride, self.bin_samples = n_class, design.strides[0], design.bin_samples
+        channels, width = design.channels, design.fc_width
         self.convs = nn.Sequential()
         for _ in range(4 if with_convs else 0):
-            conv = nn.Conv2d(CHANNELS, CHANNELS, 3, padding=1, bias=False)
-            self.convs.append(ops.Sequential(conv, ops.FrozenNorm(CHANNELS), nn.ReLU()))
-        self.classifier = ops.Sequential(nn.Linear(CHANNELS * 7 * 7, FC_WIDTH), nn.ReLU())
-        self.classifier.extend([] if with_convs else [nn.Linear(FC_WIDTH, FC_WIDTH), nn.ReLU()])
-        self.cls_loc = normal_init(nn.Linear(FC_WIDTH, n_class * 4), 0.001)
-        self.score = normal_init(nn.Linear(FC_WIDTH, n_class), 0.01)
+            conv = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
+            self.convs.append(ops.Sequential(conv, ops.FrozenNorm(channels), nn.ReLU()))
+        self.classifier = ops.Sequential(nn.Linear(channels * 7 * 7, width), nn.ReLU())
+        self.classifier.extend([] if with_convs else [nn.Linear(width, width), nn.ReLU()])
+        self.cls_loc = normal_init(nn.Linear(width, n_class * 4), 0.001)
+        self.score = normal_init(nn.Linear(width, n_class), 0.01)
 
     def forward(self, x: Pyramid, rois: Tensor, roi_indices: Tensor) -> tuple[Tensor, Tensor]:
-        # A region of 224 pixels, ImageNet's size, belongs to the third map.
-        level = (2 + torch.log2(area(rois).sqrt() / 224) + 1e-6).floor().nan_to_num().clamp(0, 3)
-        in_cells = rois / (STRIDES[0] * 2**level)[:, None]
-        pooled = ops.roi_align(x.maps[:4], x.cells[:4], in_cells, roi_indices, level.long(), 7)
+        maps, cells = x.maps[:-1], x.cells[:-1]  # the coarsest is for the RPN alone
+        # A region of 224 pixels, ImageNet's size, belongs to the map at stride 16.
+        level = math.log2(16 / self.finest_stride) + torch.log2(area(rois).sqrt() / 224)
+        level = (level + 1e-6).floor().nan_to_num().clamp(0, len(maps) - 1)
+        in_cells = rois / (self.finest_stride * 2**level)[:, None]
+        pooled = ops.roi_align(maps, cells, in_cells, roi_indices, level.long(), 7, self.bin_samples)
         hidden = ops.call(self.classifier, self.convs(pooled).flatten(1))
         return ops.call(self.cls_loc, hidden), ops.call(self.score, hidden)

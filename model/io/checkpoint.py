@@ -11,7 +11,7 @@ from ..engine.network import uncompiled
 from . import foreign
 from .files import CheckpointError, read_tensors
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3  # version 2 lacks only attributes whose defaults are how it behaved
 ENTRIES = ("backbone", "settings", "attributes", "anchors", "frozen", "edited", "trained_on", "model")
 
 
@@ -78,7 +78,7 @@ def read_checkpoint(
 
 def migrated(content: dict[str, Any], source: str) -> dict[str, Any]:
     version = content.pop("format_version")
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise CheckpointError(
             f"{source}: has format version {version}, and this release reads up to {FORMAT_VERSION}: upgrade"
         )

@@ -56,6 +56,7 @@ def fine_tuned(
     checkpoint.settings |= {"n_fg_class": len(class_names), "class_names": class_names, **anchors, **built_anew}
     checkpoint.assumed = {k: v for k, v in checkpoint.assumed.items() if k not in ("class_names", *anchors)}
     checkpoint.anchors = None if other_anchors else checkpoint.anchors
+    checkpoint.attributes.get("", {}).pop("best_thresh", None)
     return build(checkpoint, new_weights=new_weights, **changes)
 
 

@@ -14,8 +14,8 @@ from .files import CheckpointError, read_tensors
 
 Pretrained = bool | str | os.PathLike[str]
 
-# Both are torchvision's own ImageNet weights.
-VGG16_REPOSITORY, RESNET50_REPOSITORY = "timm/vgg16.tv_in1k", "timm/resnet50.tv_in1k"
+# These are torchvision's own ImageNet weights.
+VGG16_REPOSITORY, RESNET_REPOSITORY = "timm/vgg16.tv_in1k", "timm/resnet{}.tv_in1k"
 TORCHVISION_FIRST_FILTER_ROW = (-0.5537, 0.1427, 0.5290)
 
 
@@ -51,9 +51,9 @@ def load_vgg16(extractor: nn.Module, classifier: nn.Sequential, source: Pretrain
         raise CheckpointError(f"{path}: these are torchvision's weights, and Caffe's normalisation would be wrong")
 
 
-def load_resnet50(body: nn.Module, source: Pretrained) -> None:
-    path = locate(source, RESNET50_REPOSITORY)
-    body.load_state_dict(pick(fold_batch_norms(read_tensors(path)), "", body, path, "ResNet-50"))
+def load_resnet(body: nn.Module, depth: int, source: Pretrained) -> None:
+    path = locate(source, RESNET_REPOSITORY.format(depth))
+    body.load_state_dict(pick(fold_batch_norms(read_tensors(path)), "", body, path, f"ResNet-{depth}"))
 
 
 def is_torchvision_filter(weight: Tensor) -> bool:

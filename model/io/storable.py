@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from .pretrained import weights_to_be_replaced
 BACKBONES: dict[str, Any] = {}  # each subclass that names a `backbone`
 # Attributes that a user may set after construction, by the path of their module.
 TUNABLE = {
-    "": ("nms_thresh", "max_detections"),
+    "": ("nms_thresh", "max_detections", "tile", "best_thresh"),
     "rpn.proposal_layer": (
         *("nms_thresh", "min_size"),
         *("n_train_pre_nms", "n_train_post_nms", "n_test_pre_nms", "n_test_post_nms"),
@@ -32,8 +32,9 @@ log = logging.getLogger("frcnn")
 
 
 class Storable(Network):
-    backbone: ClassVar[str | None] = None  # the name under which checkpoints rebuild the model
-    early_layers: ClassVar[tuple[str, ...]] = ()  # the prefixes of the parameters that keep their ImageNet values
+    backbone: str | None = None  # the name under which checkpoints rebuild the model; "family/member" for one of many
+    early_layers: tuple[str, ...] = ()  # the prefixes of the parameters that keep their ImageNet values
+    best_thresh: float | None = None  # the score threshold of the best F1, once `train` has scored these weights
 
     def __init_subclass__(cls) -> None:
         if name := vars(cls).get("backbone"):
@@ -61,6 +62,7 @@ class Storable(Network):
         norm_eps: float | None = None,
         nms_thresh: float | None = None,
         max_detections: int | None = None,
+        tile: int | None = None,
     ) -> Self:
         """The model in a checkpoint of ours, of simple-faster-rcnn-pytorch or of torchvision, in evaluation mode.
 
@@ -75,6 +77,7 @@ class Storable(Network):
             "max_size": max_size,
             "nms_thresh": nms_thresh,
             "max_detections": max_detections,
+            "tile": tile,
         }
         net = build(checkpoint, cls, **changes)
         net.runtime.precision = precision
@@ -149,7 +152,7 @@ class Storable(Network):
         self.load_state_dict(
             {keys[k]: v.to(expected[keys[k]].dtype).contiguous() for k, v in state.items()}, assign=assign
         )
-        self.trained_on = frozenset(checkpoint.trained_on)
+        self.trained_on, self.best_thresh = frozenset(checkpoint.trained_on), None
         self.class_names = settings.get("class_names") or self.class_names
         self.preprocessor.set_sizes(settings.get("min_size"), settings.get("max_size"))
         for path, module, names in self._tunable():
@@ -186,7 +189,7 @@ def build(checkpoint: Checkpoint, wanted: Any = Storable, new_weights: Any = Non
 
     `new_weights(net)` may give a state dict in place of the checkpoint's, from the newly initialised model.
     """
-    source, own = checkpoint.source, BACKBONES.get(checkpoint.backbone or "")
+    source, own = checkpoint.source, BACKBONES.get((checkpoint.backbone or "").partition("/")[0])
     if own is None:
         raise CheckpointError(f"{source}: holds a model of custom parts; build it, then use the trainer's load")
     if not (issubclass(own, wanted) or issubclass(wanted, own)):

@@ -12,7 +12,10 @@ from . import portable
 from .copies import WeightCopies
 from .portable import Geometry, Gradients, Needed, SgdStep
 
-PackedLayer = Callable[[Tensor, bool], Tensor]  # a layer with its weights inside: takes x, and whether a ReLU follows
+# Layers with their weights inside. They take x, a convolution also its residual, and whether a ReLU follows.
+PackedConv = Callable[[Tensor, Tensor | None, bool], Tensor]
+PackedLinear = Callable[[Tensor, bool], Tensor]
+SparseGradients = Callable[[Tensor, Tensor, Tensor, Geometry, Needed, Tensor | None], Gradients | None]
 
 
 @dataclass(frozen=True)
@@ -22,19 +25,21 @@ class Backend:
     nms: Callable[[Tensor, Tensor, float, int], Tensor] = portable.nms
     top_scores: Callable[[Tensor, int], tuple[Tensor, Tensor]] = portable.top_scores
     roi_pool: Callable[[Tensor, Tensor, Tensor, int, float], Tensor] = portable.roi_pool
-    roi_align: Callable[[Sequence[Tensor], Sequence[Tensor], Tensor, Tensor, Tensor, int], Tensor] = portable.roi_align
+    roi_align: Callable[[Sequence[Tensor], Sequence[Tensor], Tensor, Tensor, Tensor, int, int], Tensor] = (
+        portable.roi_align
+    )
     max_pool: Callable[[Tensor], Tensor] = portable.max_pool
+    overlapping_max_pool: Callable[[Tensor], Tensor] = portable.overlapping_max_pool
     zero_padding: Callable[[Tensor, Tensor], None] = portable.zero_padding
     conv: Callable[[Tensor, Tensor, Tensor, Tensor | None, Geometry, bool], Tensor] = portable.conv
     conv_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients] = portable.conv_gradients
     linear: Callable[[Tensor, Tensor, Tensor | None], Tensor] = portable.linear
     sgd_update: Callable[[Tensor, Tensor, Tensor, Tensor | None, SgdStep], None] = portable.sgd_update
     # Tried before `conv_gradients`. It returns None for a gradient that is not sparse.
-    sparse_gradients: Callable[[Tensor, Tensor, Tensor, Geometry, Needed], Gradients | None] | None = None
+    sparse_gradients: SparseGradients | None = None
     # These rearrange a layer's fp32 weight and bias once, to predict faster. They return None for a layer to be left.
-    # `pack_conv` is told last whether a frozen norm has been folded in.
-    pack_conv: Callable[[Tensor, Tensor | None, Geometry, torch.dtype, bool], PackedLayer | None] | None = None
-    pack_linear: Callable[[Tensor, Tensor | None, torch.dtype], PackedLayer | None] | None = None
+    pack_conv: Callable[[Tensor, Tensor | None, Geometry, torch.dtype], PackedConv | None] | None = None
+    pack_linear: Callable[[Tensor, Tensor | None, torch.dtype], PackedLinear | None] | None = None
 
 
 @dataclass(frozen=True)

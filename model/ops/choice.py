@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import cpu, cpu_linear, cudnn, int8, onednn, sparse, winograd
+from . import cpu, cpu_align, cpu_linear, cudnn, int8, onednn, sparse, winograd
 from .backend import PORTABLE, Backend
 from .failures import first_line
 from .proofs import prove
@@ -59,14 +59,20 @@ def candidates(device: torch.device, dtype: torch.dtype, quantised: bool) -> Ite
         if torch.version.cuda and torch.backends.cudnn.is_available():
             yield from offered("cuDNN", cudnn.conv)
     elif device.type == "cpu":
-        yield from offered("vectorised", cpu.max_pool, cpu.roi_pool, cpu.roi_align, sparse.sparse_gradients)
+        yield from offered("vectorised", cpu.top_scores, cpu.max_pool, cpu.overlapping_max_pool, cpu.roi_pool)
+        yield from offered("vectorised", cpu_align.roi_align, sparse.sparse_gradients)
         yield from offered("recycling", cpu_linear.linear)
         if quantised:
             yield from offered("int8", int8.pack_conv, int8.pack_linear)
-        if dtype == torch.float32 and not quantised:
+        if not onednn.supports(dtype):
+            return
+        if quantised:
+            yield from offered("oneDNN", onednn.conv)
+        elif dtype == torch.float32:
             yield from offered("Winograd", winograd.conv, winograd.conv_gradients, winograd.pack_conv)
-        elif onednn.supports(dtype):
-            yield from offered("oneDNN", onednn.conv, *([] if quantised else [onednn.pack_linear]))
+            yield from offered("oneDNN", onednn.pack_linear)
+        else:
+            yield from offered("oneDNN", onednn.conv, onednn.pack_conv, onednn.pack_linear)
 
 
 def triton_kernels() -> list[Candidate]:

@@ -1,9 +1,7 @@
-"""Pooling on a CPU as whole-row operations on channels-last maps, which vectorise and use every core.
+"""Ranking and pooling on a CPU, the latter as whole-row operations on channels-last maps.
 
-torchvision's RoI operators go one number at a time, on one core.
+Those vectorise and use every core, where torchvision's RoI operators go one number at a time, on one.
 """
-
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +12,33 @@ from . import portable
 ROI_BLOCK = 16  # regions whose pooled features stay in the cache
 
 
+def top_scores(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Only those that reach the k-th best are sorted."""
+    if not (len(scores) and 0 < 4 * k < scores.shape[1]):
+        return portable.top_scores(scores, k)
+    rows = []
+    for row, least in zip(scores, scores.topk(k).values[:, -1], strict=True):
+        contenders = (~(row < least)).nonzero()[:, 0]  # a NaN sorts first
+        rows.append(contenders[row[contenders].argsort(descending=True, stable=True)[:k]])
+    best = torch.stack(rows)
+    return scores.gather(1, best), best
+
+
 def max_pool(x: Tensor) -> Tensor:
     height, width = x.shape[2] // 2 * 2, x.shape[3] // 2 * 2
     rows = torch.maximum(x[:, :, 0:height:2], x[:, :, 1:height:2])
     return torch.maximum(rows[..., 0:width:2], rows[..., 1:width:2])
+
+
+def overlapping_max_pool(x: Tensor) -> Tensor:
+    for axis in (2, 3):
+        even, odd = x.movedim(axis, 0)[0::2], x.movedim(axis, 0)[1::2]
+        best = torch.empty_like(even)
+        torch.maximum(even[: len(odd)], odd, out=best[: len(odd)])
+        best[len(odd) :] = even[len(odd) :]
+        torch.maximum(best[1:], odd[: len(even) - 1], out=best[1:])
+        x = best.movedim(0, axis)
+    return x
 
 
 def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_scale: float) -> Tensor:
@@ -52,9 +73,8 @@ def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_sc
 
 def bin_edges(low: Tensor, high: Tensor, size: int, length: int) -> tuple[Tensor, Tensor]:
     """torchvision's bins along one axis: the first cell of each, and how many cells it spans."""
-    start, stop = (
-        torch.copysign((edge.double().abs() + 0.5).floor(), edge).long() for edge in (low, high)
-    )  # C's round
+    # As C rounds: halves go away from zero.
+    start, stop = (torch.copysign((edge.double().abs() + 0.5).floor(), edge).long() for edge in (low, high))
     cells = (stop - start + 1).clamp(min=1).float()
     edges = torch.arange(size + 1) * (cells / torch.full_like(cells, size))[:, None]
     first = (start[:, None] + edges[:, :-1].floor().long()).clamp(0, length)
@@ -73,40 +93,3 @@ def window_maxima(x: Tensor, heights: int, widths: int) -> Tensor:
         half, step = table[i - 1], 2 ** (i - 1)
         torch.maximum(half[:, :, :-step], half[:, :, step:], out=table[i, :, :, :-step])
     return table
-
-
-def roi_align(
-    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
-) -> Tensor:
-    """A bin is a weighted sum of 16 cells, which is what an embedding bag computes."""
-    pooled = maps[0].new_zeros(len(rois), size * size, maps[0].shape[1])
-    for level, (features, filled) in enumerate(zip(maps, cells, strict=True)):
-        mine = ((levels == level) & (roi_indices >= 0)).nonzero()[:, 0]
-        if len(mine):
-            _, channels, height, width = features.shape
-            image, roi = roi_indices[mine], rois[mine]
-            row, row_weight = taps(roi[:, 0], roi[:, 2], size, filled[image, 0])  # each (R, size, 4)
-            column, column_weight = taps(roi[:, 1], roi[:, 3], size, filled[image, 1])
-            row = row + image[:, None, None] * height
-            cell = row[:, :, None, :, None] * width + column[:, None, :, None, :]  # (R, size, size, 4, 4)
-            weight = row_weight[:, :, None, :, None] * column_weight[:, None, :, None, :]
-            table = features.permute(0, 2, 3, 1).reshape(-1, channels)
-            if table.requires_grad:  # a cell sums hundreds of gradients, in the table's own type
-                table = table.float()
-            weight = weight.view(-1, 16).to(table.dtype)
-            sums = F.embedding_bag(cell.view(-1, 16), table, mode="sum", per_sample_weights=weight)
-            pooled.index_copy_(0, mine, sums.view(len(mine), -1, channels).to(pooled.dtype))
-    return pooled.unflatten(1, (size, size)).permute(0, 3, 1, 2)
-
-
-def taps(low: Tensor, high: Tensor, size: int, length: Tensor) -> tuple[Tensor, Tensor]:
-    """Along one axis a bin has two samples, each between two cells: those four cells, and their weights."""
-    step = ((high - low).clamp(min=1) / size)[:, None]
-    position = low[:, None] + (torch.arange(2 * size) + 0.5) / 2 * step  # (R, 2 * size)
-    last = length[:, None] - 1
-    on_map = (position >= -1) & (position <= last + 1)
-    position = torch.minimum(position.clamp(min=0), last)
-    before = position.floor()
-    cell = torch.stack([before.long(), torch.minimum(before.long() + 1, last)], -1)
-    weight = torch.stack([1 - (position - before), position - before], -1) * (0.5 * on_map)[..., None]
-    return cell.view(-1, size, 4), weight.view(-1, size, 4)

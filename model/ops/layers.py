@@ -8,10 +8,11 @@ from typing import Any, TypeGuard, TypeVar
 import torch
 from torch import Tensor, nn
 
-from .backend import Backend, PackedLayer, current
+from .backend import Backend, PackedConv, current
 from .conv_gradient import FusedConv
 from .copies import WeightCopies
 from .masks import masked, zero_padding
+from .pieces import learns
 from .portable import Geometry
 from .writes import is_ordinary
 
@@ -62,10 +63,10 @@ def convolve(
 def fused_conv(
     x: Tensor, conv: nn.Conv2d, norm: Any, relu: bool, residual: Tensor | None, sizes: Tensor | None
 ) -> Tensor:
-    if residual is None and (packed := packed_conv(conv, norm)):
-        return zero_padding(packed(x, relu), sizes)
+    residual = None if residual is None else residual.to(fast_path()[1].dtype, memory_format=torch.channels_last)
+    if packed := packed_conv(conv, norm):
+        return zero_padding(packed(x, residual, relu), sizes)
     x, weight, bias = operands(x, conv, norm)
-    residual = None if residual is None else residual.to(x.dtype, memory_format=torch.channels_last)
     y = FusedConv.apply(
         x, weight, bias, residual, sizes if relu else None, geometry_of(conv), current().backend, relu, False
     )
@@ -75,20 +76,20 @@ def fused_conv(
 def fused_conv_then_pool(x: Tensor, conv: nn.Conv2d, sizes: Tensor | None) -> Tensor:
     """A convolution, its ReLU and a 2x2 max pool."""
     sizes = None if sizes is None else sizes // 2 * 2  # alone, an image would lose its odd last row to the pool
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *conv.parameters())):
+    if learns(x, [conv]):
         return FusedConv.apply(*operands(x, conv, None), None, sizes, geometry_of(conv), current().backend, True, True)
     return current().backend.max_pool(fused_conv(x, conv, None, True, None, sizes))
 
 
-def packed_conv(conv: nn.Conv2d, norm: FrozenNorm | None) -> PackedLayer | None:
+def packed_conv(conv: nn.Conv2d, norm: FrozenNorm | None) -> PackedConv | None:
     backend, copies = fast_path()
     if (pack := backend.pack_conv) is None or torch.is_grad_enabled():
         return None
     geometry, sources = geometry_of(conv), [*conv.parameters(), *(norm.buffers() if norm else [])]
 
-    def make() -> PackedLayer | None:
+    def make() -> PackedConv | None:
         weight, bias = folded(conv.weight, conv.bias, norm)
-        return pack(weight, bias, geometry, copies.dtype, norm is not None)
+        return pack(weight, bias, geometry, copies.dtype)
 
     return copies.packed(sources, geometry, make)
 
@@ -104,7 +105,8 @@ def operands(x: Tensor, conv: nn.Conv2d, norm: FrozenNorm | None) -> tuple[Tenso
 def folded(weight: Tensor, bias: Tensor | None, norm: FrozenNorm | None) -> tuple[Tensor, Tensor | None]:
     if norm is None:
         return weight, bias
-    return weight * norm.scale[:, None, None, None], norm.shift if bias is None else bias * norm.scale + norm.shift
+    scale = norm.scale.to(weight.dtype)  # a product of two types would copy the weight twice, each way
+    return weight * scale[:, None, None, None], norm.shift if bias is None else bias * norm.scale + norm.shift
 
 
 def geometry_of(conv: nn.Conv2d) -> Geometry:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import torchvision
+from onnx import TensorProto
 from onnxscript import opset18
 from torch import Tensor
 
@@ -36,11 +37,17 @@ def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_sc
 
 
 def roi_align(
-    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
+    maps: Sequence[Tensor],
+    cells: Sequence[Tensor],
+    rois: Tensor,
+    roi_indices: Tensor,
+    levels: Tensor,
+    size: int,
+    samples: int,
 ) -> Tensor:
     rows = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
     pooled = [
-        torchvision.ops.roi_align(features, of_first_image(rois.index_select(0, mine)), size, 1, 2)
+        torchvision.ops.roi_align(features, of_first_image(rois.index_select(0, mine)), size, 1, samples)
         for features, mine in zip(maps, rows, strict=True)
     ]
     place = levels * len(rois) + torch.arange(len(rois))
@@ -83,9 +90,34 @@ def survivors_nodes(boxes: Any, rank: Any, thresh: float, limit: int) -> Any:
 
 
 def resize_nodes(x: Any, size: Any, antialias: bool) -> Any:
-    # ONNX antialiases only where it shrinks, as we do. Leaving out what lies outside gives torch's borders.
-    sizes = onnx.Concat(onnx.Constant(value_ints=[1, 3]), size, axis=0)
-    return onnx.Resize(x, None, None, sizes, mode="linear", antialias=int(antialias), exclude_outside=int(antialias))
+    if not antialias:
+        return onnx.Resize(x, None, None, onnx.Concat(onnx.Constant(value_ints=[1, 3]), size, axis=0), mode="linear")
+    # Few runtimes heed Resize's `antialias`, so the filter is spelled out: on the rows, then on the columns.
+    x = filtered_rows(onnx.Transpose(onnx.Squeeze(x, [0]), perm=[1, 2, 0]), onnx.Gather(size, 0))
+    x = filtered_rows(onnx.Transpose(x, perm=[1, 0, 2]), onnx.Gather(size, 1))
+    return onnx.Unsqueeze(onnx.Transpose(x, perm=[2, 1, 0]), [0])
+
+
+def filtered_rows(x: Any, count: Any) -> Any:
+    """(H, W, 3) to (count, W, 3), by torch's triangle filter, which widens as the image shrinks."""
+
+    def floats(values: Any) -> Any:
+        return onnx.Cast(values, to=TensorProto.FLOAT)
+
+    def first_numbers(count: Any) -> Any:
+        return floats(onnx.Range(0, onnx.Cast(count, to=TensorProto.INT64), 1))
+
+    height = floats(onnx.Gather(onnx.Shape(x), 0))
+    step = onnx.Div(height, floats(count))
+    reach = onnx.Max(step, 1.0)
+    centres = onnx.Unsqueeze(onnx.Sub(onnx.Mul(onnx.Add(first_numbers(count), 0.5), step), 0.5), [1])  # (count, 1)
+    rows = onnx.Add(onnx.Ceil(onnx.Sub(centres, reach)), first_numbers(onnx.Add(onnx.Mul(reach, 2.0), 1.0)))
+    inside = onnx.Min(onnx.Max(rows, 0.0), onnx.Sub(height, 1.0))  # (count, taps)
+    weights = onnx.Relu(onnx.Sub(reach, onnx.Abs(onnx.Sub(rows, centres))))
+    weights = onnx.Mul(weights, floats(onnx.Equal(rows, inside)))
+    weights = onnx.Unsqueeze(onnx.Div(weights, onnx.ReduceSum(weights, [1])), [1])  # (count, 1, taps)
+    taps = onnx.Gather(onnx.Flatten(x), onnx.Cast(inside, to=TensorProto.INT64))  # (count, taps, W * 3)
+    return onnx.Reshape(onnx.MatMul(weights, taps), [0, -1, 3])
 
 
 def pad_to_nodes(x: Any, size: Any) -> Any:

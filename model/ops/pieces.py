@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from .backend import current
+
 Block = Callable[[Tensor, Tensor | None], Tensor]
 
-# In elements of a map.
+# In elements of a map of 16 bits.
 CPU_LARGE, CPU_BAND = 15 << 20, 7 << 20
 GPU_PIECE = 40 << 20  # one of the paper's largest images, which is ample to fill a GPU
 
@@ -21,14 +23,20 @@ def in_pieces(block: Block, x: Tensor, sizes: Tensor | None, convs: Sequence[nn.
     """`block(x, sizes)`, which is 3x3 `convs` and a 2x2 pool."""
     n, _, height, width = x.shape
     row = len(convs[-1].weight) * width
-    inputs = [x, *(parameter for conv in convs for parameter in conv.parameters())]
-    learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
-    if learns or n * height * row <= (CPU_LARGE if x.is_cpu else GPU_PIECE):
+    if x.is_cpu and (copies := current().copies):
+        row *= copies.dtype.itemsize // 2
+    if learns(x, convs) or n * height * row <= (CPU_LARGE if x.is_cpu else GPU_PIECE):
         return block(x, sizes)
     if x.is_cpu:
         rows = 2 * math.ceil(height / math.ceil(height * row / CPU_BAND) / 2)
         return in_bands(block, x, sizes, rows, margin=2 * math.ceil(len(convs) / 2))
     return in_groups(block, x, sizes, max(1, GPU_PIECE // (height * row)))
+
+
+def learns(x: Tensor, layers: Sequence[nn.Module]) -> bool:
+    """Whether a backward pass may go through these layers."""
+    inputs = [x, *(parameter for layer in layers for parameter in layer.parameters())]
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
 
 
 def in_groups(block: Block, x: Tensor, sizes: Tensor | None, count: int) -> Tensor:

@@ -65,7 +65,13 @@ def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_sc
 
 
 def roi_align(
-    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
+    maps: Sequence[Tensor],
+    cells: Sequence[Tensor],
+    rois: Tensor,
+    roi_indices: Tensor,
+    levels: Tensor,
+    size: int,
+    samples: int,
 ) -> Tensor:
     pooled = maps[0].new_zeros(len(rois), maps[0].shape[1], size, size)
     for level, (features, filled) in enumerate(zip(maps, cells, strict=True)):
@@ -73,7 +79,7 @@ def roi_align(
             mine = ((levels == level) & (roi_indices == image)).nonzero()[:, 0]
             if len(mine):  # cropped, because RoIAlign repeats the last row of the map that it is given
                 own = as_torchvision_wants(features[image : image + 1, :, :height, :width])
-                aligned = torchvision.ops.roi_align(own, [swap_axes(rois[mine])], size, sampling_ratio=2)
+                aligned = torchvision.ops.roi_align(own, [swap_axes(rois[mine])], size, sampling_ratio=samples)
                 pooled[mine] = aligned.to(pooled.dtype)
     return pooled
 
@@ -87,11 +93,15 @@ def max_pool(x: Tensor) -> Tensor:
     return F.max_pool2d(x, 2)
 
 
+def overlapping_max_pool(x: Tensor) -> Tensor:
+    """ResNet's: 3 x 3 at stride 2, for where no gradient is needed."""
+    return F.max_pool2d(x, 3, 2, 1)
+
+
 def zero_padding(x: Tensor, sizes: Tensor) -> None:
     """Zero (N, C, H, W) maps beyond their (N, 2) sizes, in place."""
-    if (
-        x.is_cpu and not torch.compiler.is_compiling()
-    ):  # reading the sizes costs nothing, so only the padding is touched
+    # On a CPU, reading the sizes costs nothing, so only the padding is touched.
+    if x.is_cpu and not torch.compiler.is_compiling():
         for image, (height, width) in enumerate(sizes.tolist()):
             x[image, :, height:] = 0
             x[image, :, :, width:] = 0
@@ -136,4 +146,4 @@ def in_chunks(
         part = weight[rows]
         yield [[part], [torch.empty_like(part).copy_(grad[rows])], *([moment[rows]] for moment in moments)]
         if copy is not None:
-            copy[rows] = part
+            copy[rows] = part.to(copy.dtype) if part.is_cpu else part  # a CPU casts and transposes faster apart

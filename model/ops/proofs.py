@@ -78,6 +78,10 @@ def nms(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return [backend.nms(boxes, valid, 0.4, 300)]
 
 
+def top_scores(backend: Backend, inputs: Inputs) -> list[Tensor]:
+    return list(backend.top_scores(inputs.values(2, 200, dtype=torch.float32), 30))
+
+
 def roi_pool(backend: Backend, inputs: Inputs) -> list[Tensor]:
     # Whole multiples of 7 cells put a bin's edge where an inexact division would move it.
     rois = torch.cat([inputs.boxes(6, 380), inputs.tensor([[0.0, 0, 320, 208], [16, 32, 112, 352]])])
@@ -93,11 +97,19 @@ def roi_align(backend: Backend, inputs: Inputs) -> list[Tensor]:
     cells = [inputs.tensor([[12, 9], [8, 14]]), inputs.tensor([[6, 5], [4, 7]])]
     regions = inputs.boxes(6, 7), inputs.tensor([0, 1, 0, -1, 1, 1]), inputs.tensor([0, 0, 1, 0, 1, 0])
     maps = inputs.values(2, 80, 12, 14), inputs.values(2, 80, 6, 7)
-    return inputs.with_gradients(lambda *maps: backend.roi_align(maps, cells, *regions, 7), *maps)
+
+    def align(*maps: Tensor) -> Tensor:
+        return torch.cat([backend.roi_align(maps, cells, *regions, 7, samples) for samples in (1, 2)])
+
+    return inputs.with_gradients(align, *maps)
 
 
 def max_pool(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return [backend.max_pool(inputs.values(2, 64, 5, 71))]
+
+
+def overlapping_max_pool(backend: Backend, inputs: Inputs) -> list[Tensor]:
+    return [backend.overlapping_max_pool(inputs.values(2, 64, 6, 71))]
 
 
 def zero_padding(backend: Backend, inputs: Inputs) -> list[Tensor]:
@@ -111,8 +123,8 @@ def conv(backend: Backend, inputs: Inputs) -> list[Tensor]:
     for channels, side, stride, adds, relu in CONVOLUTIONS:
         geometry = Geometry((stride, stride), (side // 2, side // 2), (1, 1), 1)
         bias = inputs.values(64) + 1 / 32  # so that no sum lies exactly on the ReLU's edge
-        tensors = [inputs.values(1, channels, 22, 27), inputs.values(64, channels, side, side), bias]
-        tensors += [inputs.values(1, 64, 22, 27)] if adds else []
+        tensors = [inputs.values(1, channels, 31, 35), inputs.values(64, channels, side, side), bias]
+        tensors += [inputs.values(1, 64, 31, 35)] if adds else []
         results += inputs.with_gradients(partial(fused_conv, backend, geometry, relu), *tensors)
     return results
 
@@ -125,8 +137,8 @@ def fused_conv(
 
 def sparse_gradients(backend: Backend, inputs: Inputs) -> list[Tensor]:
     kept = inputs.values(2, 1, 9, 11) == 1  # one cell in nine
-    tensors = inputs.values(2, 16, 9, 11), inputs.values(8, 16, 3, 3), inputs.values(8)
-    convolve = partial(fused_conv, backend, Geometry((1, 1), (1, 1), (1, 1), 1), False)
+    tensors = inputs.values(2, 16, 9, 11), inputs.values(8, 16, 3, 3), inputs.values(8) + 1 / 32
+    convolve = partial(fused_conv, backend, Geometry((1, 1), (1, 1), (1, 1), 1), True)
     return inputs.with_gradients(lambda *tensors: convolve(*tensors) * kept, *tensors)
 
 
@@ -135,10 +147,13 @@ def linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
 
 
 def pack_conv(backend: Backend, inputs: Inputs) -> list[Tensor]:
-    x, geometry = inputs.values(1, 64, 22, 27), Geometry((1, 1), (1, 1), (1, 1), 1)
+    x, geometry = inputs.values(1, 64, 31, 35), Geometry((1, 1), (1, 1), (1, 1), 1)
     weight, bias = inputs.values(64, 64, 3, 3, dtype=torch.float32), inputs.values(64, dtype=torch.float32)
-    layer = backend.pack_conv and backend.pack_conv(weight, bias, geometry, inputs.dtype, False)
-    return [layer(x, True) if layer else F.conv2d(x.float(), weight, bias, *geometry).relu()]
+    layer = backend.pack_conv and backend.pack_conv(weight, bias, geometry, inputs.dtype)
+    return [
+        layer(x, x, True) if layer else (F.conv2d(x.float(), weight, bias, *geometry) + x).relu(),
+        layer(x, None, False) if layer else F.conv2d(x.float(), weight, bias, *geometry),
+    ]
 
 
 def pack_linear(backend: Backend, inputs: Inputs) -> list[Tensor]:
@@ -164,9 +179,11 @@ CASES = {
     case.__name__: case
     for case in (
         nms,
+        top_scores,
         roi_pool,
         roi_align,
         max_pool,
+        overlapping_max_pool,
         zero_padding,
         conv,
         sparse_gradients,

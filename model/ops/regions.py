@@ -29,10 +29,16 @@ def roi_pool(x: Tensor, rois: Tensor, roi_indices: Tensor, size: int, spatial_sc
 
 
 def roi_align(
-    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
+    maps: Sequence[Tensor],
+    cells: Sequence[Tensor],
+    rois: Tensor,
+    roi_indices: Tensor,
+    levels: Tensor,
+    size: int,
+    samples: int,
 ) -> Tensor:
-    """torchvision's RoIAlign, with 2 x 2 samples a bin, on the map that `levels` names for each region.
+    """torchvision's RoIAlign, with `samples` squared points a bin, on the map that `levels` names for each region.
 
     `rois` are in cells of that map, and each image fills its (N, 2) `cells`. Zeros for image -1.
     """
-    return current().backend.roi_align(maps, cells, rois, roi_indices, levels, size)
+    return current().backend.roi_align(maps, cells, rois, roi_indices, levels, size, samples)

@@ -5,9 +5,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from .backend import current
 from .layers import FrozenNorm, convolve, fused_conv, fused_conv_then_pool, fused_linear, is_fusable, is_fusable_conv
 from .masks import masked, sizes_after, sizes_after_window
-from .pieces import in_pieces
+from .pieces import in_pieces, learns
 
 
 class Sequential(nn.Sequential):
@@ -27,6 +28,8 @@ def call(layer: nn.Module, x: Tensor, sizes: Tensor | None = None) -> Any:
         return fused_linear(x, layer, relu=False)
     if is_fusable(layer, nn.Sequential):
         return run_layers(list(layer), x, None)
+    if is_pool(layer, 3, padding=1) and x.dim() == 4 and not learns(x, []):
+        return current().backend.overlapping_max_pool(x)
     return convolve(x, layer) if is_fusable_conv(layer, x) else layer(x)
 
 
@@ -66,15 +69,21 @@ def leading_block(layers: list[nn.Module], x: Tensor) -> list[nn.Conv2d]:
     convs: list[nn.Conv2d] = []
     for index in range(0, len(layers), 2):
         layer = layers[index]
-        if is_fusable(layer, nn.MaxPool2d):
-            settings = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
-            return convs if settings == (2, 2, 0, 1) and not (layer.ceil_mode or layer.return_indices) else []
+        if is_pool(layer, 2, padding=0):
+            return convs
         if not (is_fusable_conv(layer, x) and is_at(layers, index + 1, nn.ReLU)):
             break
         if (layer.weight.shape[2:], layer.stride, layer.padding, layer.dilation) != ((3, 3), (1, 1), (1, 1), (1, 1)):
             break
         convs.append(layer)
     return []
+
+
+def is_pool(layer: nn.Module, side: int, padding: int) -> bool:
+    """Whether it is a plain max pool that halves the map."""
+    if not is_fusable(layer, nn.MaxPool2d) or layer.ceil_mode or layer.return_indices:
+        return False
+    return (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (side, 2, padding, 1)
 
 
 def is_at(layers: list[nn.Module], index: int, kind: type[nn.Module]) -> bool:

@@ -6,28 +6,31 @@ several times, which fp32 has room for and bf16 has not.
 """
 
 import math
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import portable
-from .backend import PackedLayer
+from . import onednn, portable
+from .backend import PackedConv
 from .portable import Geometry, Gradients, Needed
 
 TILE, PATCH = 4, 6
 POINTS = (0, 1, -1, 0.5, -2)  # at which the polynomials are evaluated, besides infinity; these round least
-FEWEST_CHANNELS, FEWEST_TILES = 64, 32  # with fewer, the maps cost more than they save
+FEWEST_CHANNELS, FEWEST_TILES = 64, 64  # with fewer, the maps cost more than they save
+PRODUCTS = onednn.window_of(Geometry((1, 1), (0, 0), (1, 1), 36))
+OUTPUTS_AT_ONCE = 256  # for more, the layout that oneDNN wants changes with the number of tiles
 PLANS = 64  # of each kind, at about 1 MB each; an image size needs a dozen
 BAND_TILES = 320  # about so many at a time stay in the cache, and still repay reading all the filters
+Filters = list[tuple[slice, Callable[[torch.Size], Tensor]]]
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry, relu: bool) -> Tensor:
-    if residual is None and suits(weight, geometry) and repays(x):
-        return convolve(x, filters_of(weight), bias, relu)
-    return portable.conv(x, weight, bias, residual, geometry, relu)
+    if suits(weight, geometry) and repays(x):
+        return convolve(x, filters_of(weight), bias, relu, residual)
+    return onednn.conv(x, weight, bias, residual, geometry, relu)
 
 
 def conv_gradients(grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, needed: Needed) -> Gradients:
@@ -35,22 +38,20 @@ def conv_gradients(grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, 
     if not (ordinary and suits(weight, geometry) and repays(x)):
         return portable.conv_gradients(grad, x, weight, geometry, needed)
     return (
-        convolve(grad, filters_of(weight.flip(2, 3)).transpose(1, 2), None, False) if needed[0] else None,
+        convolve(grad, filters_of(weight.flip(2, 3).transpose(0, 1)), None, False) if needed[0] else None,
         weight_gradient(grad, x) if needed[1] else None,
         grad.sum((0, 2, 3)) if needed[2] else None,
     )
 
 
-def pack_conv(
-    weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype, has_norm: bool
-) -> PackedLayer | None:
+def pack_conv(weight: Tensor, bias: Tensor | None, geometry: Geometry, dtype: torch.dtype) -> PackedConv:
+    direct = onednn.pack_conv(weight, bias, geometry, dtype)
     if not suits(weight, geometry):
-        return None
-    weight = weight.clone(memory_format=torch.channels_last)
-    filters, shift = filters_of(weight), weight.new_zeros(len(weight)) if bias is None else bias.clone()
+        return direct
+    filters, shift = filters_of(weight), None if bias is None else bias.clone()
 
-    def layer(x: Tensor, relu: bool) -> Tensor:
-        return convolve(x, filters, shift, relu) if repays(x) else portable.conv(x, weight, shift, None, geometry, relu)
+    def layer(x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+        return convolve(x, filters, shift, relu, residual) if repays(x) else direct(x, residual, relu)
 
     return layer
 
@@ -64,20 +65,35 @@ def repays(x: Tensor) -> bool:
     return x.shape[2] * x.shape[3] >= FEWEST_TILES * TILE**2
 
 
-def filters_of(weight: Tensor) -> Tensor:
-    """(outputs, inputs, 3, 3) to (36, inputs, outputs)."""
-    taps = weight.permute(2, 3, 0, 1).reshape(9, -1)
-    return (matrix("filter") @ taps).view(36, *weight.shape[:2]).transpose(1, 2)
+def filters_of(weight: Tensor) -> Filters:
+    """(outputs, inputs, 3, 3) to the packed weights of 1x1 convolutions in 36 groups, by the outputs that each makes.
+
+    oneDNN multiplies at the processor's full width, where `bmm` does on Intel's alone.
+    """
+
+    def pack(part: Tensor, shape: torch.Size) -> Tensor:
+        filters = (matrix("filter") @ part.permute(2, 3, 0, 1).reshape(9, -1)).view(-1, part.shape[1], 1, 1)
+        return torch.ops.mkldnn._reorder_convolution_weight(filters, *PRODUCTS, shape)
+
+    firsts, parts = range(0, len(weight), OUTPUTS_AT_ONCE), weight.detach().split(OUTPUTS_AT_ONCE)
+    return [
+        (slice(first, first + len(part)), onednn.for_each_shape(partial(pack, part)))
+        for first, part in zip(firsts, parts, strict=True)
+    ]
 
 
-def convolve(x: Tensor, filters: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-    n, _, height, width = x.shape
-    y = torch.empty(n, filters.shape[2], height, width, dtype=x.dtype, memory_format=torch.channels_last)
+def convolve(x: Tensor, filters: Filters, bias: Tensor | None, relu: bool, residual: Tensor | None = None) -> Tensor:
+    (n, _, height, width), outputs = x.shape, filters[-1][0].stop
+    y = torch.empty(n, outputs, height, width, dtype=x.dtype, memory_format=torch.channels_last)
     for image, rows in bands(x):
-        products = torch.bmm(transformed(x[image], rows, "patch"), filters)  # (36, tiles, outputs)
-        band = mix(products.flatten(0, 1), *output_plan(len(rows), width))  # (pixels, outputs)
-        band = band if bias is None else band.add_(bias)
-        y[image, :, rows.start : rows.stop] = (band.relu_() if relu else band).T.unflatten(1, (len(rows), width))
+        patches = transformed(x[image], rows, "patch").flatten(1)[None, :, None].permute(0, 3, 1, 2)
+        for channels, packed in filters:
+            part, place = packed(patches.shape), (image, channels, slice(rows.start, rows.stop))
+            products = torch.ops.mkldnn._convolution_pointwise(patches, part, None, *PRODUCTS, "none", [], "")
+            band = mix(products.permute(0, 2, 3, 1).reshape(-1, part.shape[0] // 36), *output_plan(len(rows), width))
+            band = (band if bias is None else band.add_(bias[channels])).T.unflatten(1, (len(rows), width))
+            band = band if residual is None else band.add_(residual[place])
+            y[place] = band.relu_() if relu else band
     return y
 
 
@@ -85,7 +101,7 @@ def weight_gradient(grad: Tensor, x: Tensor) -> Tensor:
     sums = x.new_empty(36, grad.shape[1], x.shape[1])
     for number, (image, rows) in enumerate(bands(x)):
         tiles, patches = transformed(grad[image], rows, "tile"), transformed(x[image], rows, "patch")
-        sums.baddbmm_(tiles.transpose(1, 2), patches, beta=min(number, 1))
+        sums.baddbmm_(tiles.permute(1, 2, 0), patches.transpose(0, 1), beta=min(number, 1))
     return (matrix("filter").T @ sums.view(36, -1)).view(3, 3, *sums.shape[1:]).permute(2, 3, 0, 1)
 
 
@@ -100,13 +116,13 @@ def bands(x: Tensor) -> Iterator[tuple[int, range]]:
 
 
 def transformed(image: Tensor, rows: range, kind: str) -> Tensor:
-    """(36, tiles, C): each "patch" or "tile" in these rows of a (C, H, W) map."""
+    """(tiles, 36, C): each "patch" or "tile" in these rows of a (C, H, W) map."""
     channels, height, width = image.shape
     margin = int(kind == "patch")
     top, bottom = rows.start - margin, rows.stop + -len(rows) % TILE + margin
     band = image.permute(1, 2, 0)[max(top, 0) : bottom]
     band = F.pad(band, (0, 0, margin, -width % TILE + margin, max(-top, 0), max(bottom - height, 0)))
-    return mix(band.reshape(-1, channels), *input_plan(kind, *band.shape[:2])).view(-1, 36, channels).transpose(0, 1)
+    return mix(band.reshape(-1, channels), *input_plan(kind, *band.shape[:2])).view(-1, 36, channels)
 
 
 def mix(table: Tensor, index: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
@@ -127,7 +143,7 @@ def output_plan(height: int, width: int) -> tuple[Tensor, Tensor, Tensor]:
     rows, columns = torch.arange(height)[:, None], torch.arange(width)
     across = math.ceil(width / TILE)
     tile, place = rows // TILE * across + columns // TILE, rows % TILE * TILE + columns % TILE
-    products = tile[..., None] + torch.arange(36) * math.ceil(height / TILE) * across
+    products = tile[..., None] * 36 + torch.arange(36)
     return without_zeros(products, matrix("tile").T[place])
 
 

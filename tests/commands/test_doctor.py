@@ -34,7 +34,7 @@ def test_a_wrong_kernel_and_a_crash_are_reported_in_full(cli, monkeypatch):
 
 
 def test_a_runs_first_line_names_its_paths(cli, train):
-    assert "vectorised (max_pool" in train().err.splitlines()[0]
+    assert "vectorised (top_scores" in train().err.splitlines()[0]
     assert "plain PyTorch" in train("--env=plain", "--plain").err.splitlines()[0]
     assert "plain PyTorch" in cli("eval", "--plain").err.splitlines()[0]
 

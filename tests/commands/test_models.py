@@ -42,7 +42,7 @@ def test_the_cap_and_the_nms_threshold_are_options(cli, train, shapes):
     assert len(found(cli, *words, "--max-detections=2")) == 2
     assert "reached the cap of 2" in cli("predict", *words, "--max-detections=2", "--score-thresh=0.05").err
     train("--env=a", "--max-detections=7", "--nms-thresh=0.6")
-    assert torch.load("runs/a/last.pt")["attributes"][""] == {"nms_thresh": 0.6, "max_detections": 7}
+    assert torch.load("runs/a/last.pt")["attributes"][""].items() >= {"nms_thresh": 0.6, "max_detections": 7}.items()
 
 
 def test_a_default_cap_never_cuts_a_crowded_image(narrow, tmp_path):

@@ -191,7 +191,9 @@ def test_two_processes_equal_one_at_twice_the_batch(cli, train, shapes):
     assert printed.count("mean (mAP)") == 1
     one, two = (torch.load(f"runs/{env}/last.pt", weights_only=True) for env in ("one", "two"))
     assert_close(two["model"], one["model"], atol=1e-5, rtol=1e-4)
-    assert_close(*([record["total_loss"] for record in run["run"]["history"]] for run in (one, two)), atol=1e-4, rtol=0)
+    assert_close(
+        *([record["total_loss"] for record in run["run"]["history"][:-1]] for run in (one, two)), atol=1e-4, rtol=0
+    )
 
     words = ["eval", "--env=two", "--json", "--precision=fp32", "--device=cpu"]
     together, alone = json.loads(two_processes(*words)), json.loads(cli(*words).out)

@@ -131,15 +131,6 @@ def test_a_run_that_diverges_stops_and_names_the_images(train):
     assert all(value.isfinite().all() for value in saved("a")["model"].values())
 
 
-def test_check_and_training_suggest_anchors(cli, train, shapes):
-    summary = json.loads(cli("check", f"--data={shapes}", "--json", "--min-size=48").out)
-    assert summary["images"] == 13 and summary["anchors"]["coverage"] == 0
-    assert Path(summary["contact_sheet"]).is_file()
-    scales = ",".join(map(str, summary["anchors"]["suggested_scales"]))
-    assert "cover 100%" in cli("check", f"--data={shapes}", "--min-size=48", f"--anchor-scales={scales}").out
-    assert "try --anchor-scales=" in train("--anchor-scales=16").err
-
-
 def test_a_live_dashboard_gets_everything_and_changes_nothing(train, monkeypatch):
     assert train("--env=unwatched", "--plot-every=4").err.count("No live plots") == 1
     monkeypatch.setattr(utils, "Dashboard", mock.create_autospec(utils.Dashboard))

@@ -10,7 +10,7 @@ from typing import Any
 COMMANDS = {
     "train": "train a detector, then score it",
     "eval": "score a detector; with no option, the latest run on its own data",
-    "predict": "find objects in image files or folders",
+    "predict": "find objects in images, folders of images, or videos",
     "check": "describe a data set and its faults, without training",
     "export": "write a detector as one ONNX graph",
     "doctor": "try each fast path on this machine, and time a step and a prediction",
@@ -27,6 +27,15 @@ RECIPES: dict[str, dict[str, Any]] = {
         "clip_norm": 10.0,
         "scale_jitter": 0.3,
         "color_jitter": 0.15,
+    },
+    "auto": {  # and what commands/shared/recipe.py chooses from the data
+        "use_adam": True,
+        "decoupled_decay": True,
+        "lr": 6e-4,
+        "backbone_lr": 0.3,
+        "clip_norm": 5.0,
+        "weight_decay": 0.05,
+        "schedule": "cosine",
     },
 }
 SAMPLERS = {
@@ -68,8 +77,30 @@ def choice(*names: str, **aliases: str) -> Parser:
     return parse
 
 
-def several(parse: Parser) -> Parser:
-    return lambda text: tuple(parse(part.strip()) for part in text.split(","))
+def tile_side(text: str) -> int:
+    try:
+        return 0 if text == "0" else number(int, 32, 10_000)(text)
+    except ValueError as expected:
+        raise ValueError(f"0 or {expected}") from None
+
+
+def backbone_name(text: str) -> str:
+    if text.startswith("timm/") and text != "timm/":
+        return text
+    return choice("vgg16", "resnet18-fpn", "resnet50-fpn", "timm/NAME")(text)
+
+
+@dataclass(frozen=True)
+class Several:
+    """Reads a list, or a text with commas unless it `is_whole`."""
+
+    parse: Parser
+    is_whole: Callable[[str], bool] = lambda _: False
+
+    def __call__(self, given: str | list[str]) -> tuple[Any, ...]:
+        if isinstance(given, str):
+            given = [given] if self.is_whole(given) else [part.strip() for part in given.split(",")]
+        return tuple(map(self.parse, given or [""]))
 
 
 def nonempty(text: str) -> str:
@@ -87,10 +118,6 @@ def switch(text: str) -> bool:
 def path(text: str) -> str:
     """Absolute, so that a run can be resumed and scored from any folder."""
     return os.path.abspath(os.path.expanduser(nonempty(text)))
-
-
-def paths(text: str) -> tuple[str, ...]:
-    return (path(text),) if os.path.exists(path(text)) else several(path)(text)
 
 
 def checkpoint_source(text: str) -> str:
@@ -130,14 +157,14 @@ class Config:
     runs_dir: str = option("runs", path, f"{LOADING} demo", "the folder that holds the runs")
     data: tuple[str, ...] = option(
         (),
-        paths,
+        Several(path, lambda text: os.path.exists(path(text))),
         "train eval check",
         "a VOC, COCO, YOLO, LabelMe or CVAT folder, or several with commas; also --voc-data-dir",
         "in eval the run's, else ./VOCdevkit/VOC2007",
     )
     classes: tuple[str, ...] | None = option(
         None,
-        several(nonempty),
+        Several(nonempty),
         f"{LOADING} check",
         "class names, in the order of their labels",
         "the data's or the checkpoint's",
@@ -152,7 +179,9 @@ class Config:
     )
     resume: bool = option(False, switch, "train", "go on with the run, with its own options")
 
-    backbone: str = option("vgg16", choice("vgg16", "resnet50-fpn"), "train check", "vgg16 or resnet50-fpn")
+    backbone: str = option(
+        "vgg16", backbone_name, "train check", "vgg16, resnet18-fpn, resnet50-fpn, or timm/NAME for any of timm's"
+    )
     pretrained: bool | str = option(
         True, switch_or_path, "train demo", "ImageNet weights: true downloads them, or a file, or false"
     )
@@ -166,24 +195,35 @@ class Config:
         SIDE,
         f"{LOADING} check",
         "an image's short side after resizing",
-        "600, 800 for resnet50-fpn, or the checkpoint's",
+        "600, 800 for resnet50-fpn, 480 for the other pyramids, or the checkpoint's",
     )
     max_size: int | None = option(
         None,
         SIDE,
         f"{LOADING} check",
         "the most that its long side may be",
-        "1000, 1333 for resnet50-fpn, or the checkpoint's; it scales with --min-size",
+        "1000, 1333 for resnet50-fpn, 800 for the other pyramids, or the checkpoint's; it scales with --min-size",
+    )
+    tile: int | None = option(
+        None,
+        tile_side,
+        f"{LOADING} check",
+        "work on squares of this side at full resolution, for small objects in large images; 0 for none",
+        "none, or the checkpoint's",
     )
     anchor_scales: tuple[float, ...] | None = option(
         None,
-        several(POSITIVE),
+        Several(POSITIVE),
         f"{LOADING} check",
         "anchor sides, in strides of the feature map",
-        "8,16,32, 8 for resnet50-fpn, or the checkpoint's",
+        "8,16,32, 8 for resnet50-fpn, 4,5.6 for the other pyramids, or the checkpoint's; fitted if those are poor",
     )
     ratios: tuple[float, ...] | None = option(
-        None, several(POSITIVE), f"{LOADING} check", "anchor heights over widths", "0.5,1,2, or the checkpoint's"
+        None,
+        Several(POSITIVE),
+        f"{LOADING} check",
+        "anchor heights over widths",
+        "0.5,1,2, or the checkpoint's; fitted likewise",
     )
     norm_eps: float | None = option(
         None, NON_NEGATIVE, LOADING, "the batch norms' eps in a torchvision file; 0 if built on COCO_V1", "0.00001"
@@ -193,20 +233,36 @@ class Config:
         number(float, 0, 1),
         LOADING,
         "a detection goes if its IoU with a better one of its class is above this",
-        "0.3, 0.5 for resnet50-fpn, or the checkpoint's",
+        "0.3, 0.5 for a pyramid, or the checkpoint's",
     )
     max_detections: int | None = option(
         None,
         COUNT,
         LOADING,
         "the most detections in an image",
-        "all; for resnet50-fpn 100, or twice the data's fullest image if that is more",
+        "all; for a pyramid 100, or twice the data's fullest image if that is more",
+    )
+    proposals: int | None = option(
+        None,
+        number(int, 1, 10_000),
+        "train",
+        "regions that the head judges in an image or a tile",
+        "300, 1000 for resnet50-fpn, or the checkpoint's",
     )
 
-    recipe: str = option("paper", choice(*RECIPES), "train", "a named set of the options below: paper or fast")
+    recipe: str = option(
+        "paper", choice(*RECIPES), "train", "a set of options: paper, fast, or auto, which suits them to the data"
+    )
     epoch: int = option(14, COUNT, "train demo", "how many epochs to train", "14; 4 in demo")
+    repeats: int | None = option(
+        None, COUNT, "train", "uses of each image in an epoch", "1; with --tile, the tiles that an image would fill"
+    )
+    patience: int | None = option(
+        None, COUNT, "train", "stop after so many epochs without a better mAP on the validation split", "never"
+    )
     batch_size: int = option(1, COUNT, "train", "images a step, in each process")
     lr: float | None = option(None, POSITIVE, "train", "the learning rate", "0.001, or 0.0001 with Adam")
+    backbone_lr: float = option(1.0, POSITIVE, "train", "the backbone's learning rate, as a share of --lr")
     schedule: str = option(
         "step", choice("step", "cosine"), "train", "step (one decay, after 10/14 of the epochs) or cosine"
     )
@@ -215,6 +271,7 @@ class Config:
     weight_decay: float = option(5e-4, NON_NEGATIVE, "train", "weight decay; biases get none")
     clip_norm: float = option(0.0, NON_NEGATIVE, "train", "the most that the gradient's norm may be; 0 for no limit")
     use_adam: bool = option(False, switch, "train", "Adam in place of SGD")
+    decoupled_decay: bool = option(False, switch, "train", "with --use-adam: AdamW's weight decay")
     rpn_sigma: float = option(3.0, POSITIVE, "train", "sigma of the RPN's smooth L1 loss")
     roi_sigma: float = option(1.0, POSITIVE, "train", "sigma of the head's smooth L1 loss")
     sampler: str = option(
@@ -238,8 +295,8 @@ class Config:
     precision: str = option(
         "auto",
         choice("auto", "fp32", "bf16", "fp16", "int8"),
-        "train eval predict demo doctor",
-        "auto, fp32, bf16, fp16 or, to predict on a CPU, int8",
+        "train eval predict export demo doctor",
+        "auto, fp32, bf16, fp16 or, to predict on a CPU, int8; in export, fp16 halves the file",
     )
     plain: bool = option(
         False,
@@ -251,16 +308,24 @@ class Config:
     test_num: int | None = option(None, COUNT, "train eval", "score only the first so many images", "all")
     plot_every: int = option(40, COUNT, "train", "steps between records of the losses")
     port: int = option(8097, number(int, 1, 65535), "train demo", "the port of a visdom server on this machine")
+    tensorboard: bool = option(False, switch, "train", "also log to the run's tensorboard folder")
     score_thresh: float | None = option(
-        None, number(float, 0, 1), "eval predict export", "keep scores above this", "0.7 in predict, else 0.05"
+        None,
+        number(float, 0, 1),
+        "eval predict export",
+        "keep scores above this",
+        "in predict the checkpoint's best, or 0.7; else 0.05",
     )
     coco: bool | None = option(None, switch, "eval", "give COCO's metrics too", "true for COCO data")
+    format: str | None = option(
+        None, choice("voc", "coco", "yolo"), "predict", "write a data set to correct: voc, coco or yolo", "none"
+    )
     out: str | None = option(
         None,
         path,
         "eval predict check export",
         "where to write; in predict, a .json or .csv name writes that file alone",
-        "eval in the run's folder, predictions, contact_sheet.jpg or model.onnx; numbered if other results are there",
+        "the run's eval, predictions, prelabels, contact_sheet.jpg or model.onnx; numbered if other results are there",
     )
     json: bool = option(
         False, switch, "eval predict check doctor", "print the result as JSON, alone on standard output"
@@ -273,8 +338,9 @@ class Config:
     def of(cls, **given: Any) -> "Config":
         """The given options, over the recipe's, over the defaults."""
         recipe = dict(RECIPES[given.get("recipe", "paper")])
-        if given.get("use_adam"):
-            recipe.pop("lr", None)  # a rate for SGD would wreck Adam
+        # The settings for one optimiser would wreck the other.
+        if given.get("use_adam") not in (None, recipe.get("use_adam", False)):
+            recipe = {name: recipe[name] for name in recipe.keys() - {"lr", "weight_decay", "decoupled_decay"}}
         return cls(**recipe | given, given=frozenset(given))
 
     def options(self, command: str) -> dict[str, Any]:
@@ -290,3 +356,16 @@ def options_of(command: str) -> list[str]:
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def spelled(options: dict[str, Any]) -> str:
+    """As they would be typed."""
+    return " ".join(f"{flag(name)}={as_text(value)}" for name, value in options.items())
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return ",".join(map(as_text, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,11 +1,23 @@
-"""From the words of a command line to a `Config`. Nothing runs until every word has been accepted."""
+"""From a command line, or from keywords, to a `Config`. Nothing runs until every word has been accepted."""
 
 import difflib
+import os
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from .config import COMMANDS, OPTIONS, SWITCH_WORDS, Config, UsageError, flag, options_of, switch, switch_or_path
+from .config import (
+    COMMANDS,
+    OPTIONS,
+    SWITCH_WORDS,
+    Config,
+    Several,
+    UsageError,
+    flag,
+    options_of,
+    switch,
+    switch_or_path,
+)
 
 ALIASES = {"voc_data_dir": "data"}
 HELP_WORDS = {"--help", "-h"}
@@ -15,8 +27,8 @@ def wants_help(words: Sequence[str]) -> bool:
     return not words or words[0] == "help" or bool(HELP_WORDS.intersection(words))
 
 
-def parse(words: Sequence[str]) -> tuple[str, Config]:
-    """The command and its options."""
+def dispatch(words: Sequence[str], functions: Mapping[str, Callable[..., Any]]) -> None:
+    """Call the function of the command that the words name, with the inputs and with each option's text."""
     import fire
 
     command, *rest = words
@@ -29,10 +41,18 @@ def parse(words: Sequence[str]) -> tuple[str, Config]:
         raise UsageError(f"{command} takes only --option=value, not {inputs[0]!r}")
 
     @fire.decorators.SetParseFn(str)  # or `--env=2024_01` would arrive as the number 202401
-    def read(**texts: str) -> Config:
-        return Config.of(inputs=tuple(inputs), **{name: value_of(name, text) for name, text in texts.items()})
+    def call(**texts: str) -> None:
+        functions[command](*inputs, **texts)  # fire would go on to call a result, such as a detector
 
-    return command, fire.Fire(read, flags, serialize=lambda _: None)
+    fire.Fire(call, flags)
+
+
+def configured(command: str, options: Mapping[str, Any], inputs: Sequence[Any] = ()) -> Config:
+    """From texts or from Python's values, which pass the same checks. None leaves an option at its default."""
+    named = {option_name(command, flag(name)): value for name, value in options.items()}
+    values = {name: value_of(name, value) for name, value in named.items() if value is not None}
+    paths = (path for given in inputs for path in (given if isinstance(given, list | tuple) else [given]))
+    return Config.of(inputs=tuple(map(os.fsdecode, paths)), **values)
 
 
 def spelled_out(command: str, words: list[str]) -> tuple[list[str], list[str]]:
@@ -71,11 +91,14 @@ def option_name(command: str, typed: str) -> str:
     raise UsageError(f"unknown option {typed}; {suggestion or f'see {command} --help'}")
 
 
-def value_of(name: str, text: str) -> Any:
+def value_of(name: str, value: Any) -> Any:
+    parse, listed = OPTIONS[name].metadata["parse"], isinstance(value, Iterable) and not isinstance(value, str)
+    if listed and not isinstance(parse, Several):
+        raise UsageError(f"{flag(name)} takes one value, not {value!r:.80}")
     try:
-        return OPTIONS[name].metadata["parse"](text)
+        return parse([str(part) for part in value] if listed else str(value))
     except ValueError as expected:
-        raise UsageError(f"{flag(name)} needs {expected}, not {text!r}") from None
+        raise UsageError(f"{flag(name)} needs {expected}, not {value!r}") from None
 
 
 def hint(typed: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import filelock
 from ..files import PARTIAL_SUFFIX, atomic_write, naming, write_json
 from ..options.config import OPTIONS, Config, UsageError
 
-FORMAT_VERSION = 2  # version 1 lacks a few options, whose defaults are how it behaved
+FORMAT_VERSION = 3  # the earlier ones lack a few options, whose defaults are how they behaved
 SAVED_MARK = ".saved"  # tells a run whose last.pt has been moved away from one that never wrote it
 
 
@@ -60,7 +60,9 @@ class RunFolder:
         """Only a run that died before its first checkpoint may start again without one."""
         if self.last.exists():
             return
-        has_results = any(entry.name not in ("config.json", "metrics.jsonl") for entry in self.path.glob("[!.]*"))
+        has_results = any(
+            entry.name not in ("config.json", "metrics.jsonl", "tensorboard") for entry in self.path.glob("[!.]*")
+        )
         if (
             has_results
             or (self.path / SAVED_MARK).exists()
@@ -98,7 +100,7 @@ class RunFolder:
             saved = dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError) as error:
             raise ValueError(f"{file}: is damaged: {error}") from None
-        if (version := saved.get("format_version")) not in (1, FORMAT_VERSION):
+        if (version := saved.get("format_version")) not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"{file}: has format version {version}, and this release reads up to {FORMAT_VERSION}")
         options: Any = {
             key: tuple(saved[key]) if isinstance(saved[key], list) else saved[key] for key in saved.keys() & OPTIONS

@@ -46,6 +46,12 @@ def sweep_thresholds(matches: Matches) -> ThresholdSweep:
     return ThresholdSweep(hits / np.where(counted, counted, np.nan), hits / objects, 2 * hits / (counted + objects))
 
 
+def best_threshold(matches: Matches) -> float | None:
+    """The threshold of the best F1, or None if nothing was found at any."""
+    sweep = sweep_thresholds(matches)
+    return float(THRESHOLDS[sweep.best]) if sweep.f1.any() else None
+
+
 def confusion_matrix(matches: Matches, threshold: float, n_class: int) -> np.ndarray:
     """Counts (L + 1, L + 1) above a score threshold: rows are true, columns predicted, and background comes first.
 

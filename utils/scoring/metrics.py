@@ -70,7 +70,7 @@ def class_curves(matches: Matches, n_class: int = 0) -> list[Curve | None]:
     return curves
 
 
-def _average_precisions(curves: Iterable[Curve | None], use_07_metric: bool) -> tuple[list[float | None], float | None]:
+def average_precisions(curves: Iterable[Curve | None], use_07_metric: bool) -> tuple[list[float | None], float | None]:
     """Each class's AP, and the mean over the classes that have one."""
     aps = [curve.average_precision(use_07_metric) if curve else None for curve in curves]
     defined = [ap for ap in aps if ap is not None]
@@ -96,7 +96,7 @@ def eval_detection_voc(
     )
     # A class whose objects are all difficult keeps its place in the array.
     n_class = max((int(np.asarray(label).max(initial=0)) + 1 for label in gt_labels), default=0)
-    aps, mean = _average_precisions(class_curves(matches, n_class), use_07_metric)
+    aps, mean = average_precisions(class_curves(matches, n_class), use_07_metric)
     return {"ap": np.array(aps, float), "map": np.nan if mean is None else mean}
 
 
@@ -104,8 +104,8 @@ def score_voc(results: Sequence[ImageResult], class_names: Sequence[str]) -> Voc
     """Both VOC metrics, as plain values."""
     matches = match_results(results)
     curves = class_curves(matches, len(class_names))
-    aps, mean = _average_precisions(curves, use_07_metric=True)
-    area_aps, area_mean = _average_precisions(curves, use_07_metric=False)
+    aps, mean = average_precisions(curves, use_07_metric=True)
+    area_aps, area_mean = average_precisions(curves, use_07_metric=False)
     objects = np.bincount(matches.objects.label, minlength=len(class_names)).tolist()
     return VocScores(
         map=mean,
@@ -130,12 +130,21 @@ def proposal_recall(
 
 
 def format_scores(scores: Mapping[str, Any]) -> str:
-    """The terminal's table for `score_voc`'s result, with its `coco` and `proposal_recall` entries if it has them."""
+    """The terminal's table for `score_voc`'s result, with whichever of an evaluation's other entries it has."""
     objects = scores["objects"]
-    rows = [(name, count, scores["ap"][name], scores["ap_area"][name]) for name, count in objects.items()]
-    rows.append(("mean (mAP)", sum(objects.values()), scores["map"], scores["map_area"]))
-    cells = [(name, f"{count:,}", *map(format_figure, aps)) for name, count, *aps in rows]
-    parts = [format_table([("class", "objects", "AP % (11-point)", "AP % (area)"), *cells])]
+    rows = [[name, count, scores["ap"][name], scores["ap_area"][name]] for name, count in objects.items()]
+    rows.append(["mean (mAP)", sum(objects.values()), scores["map"], scores["map_area"]])
+    titles = ["class", "objects", "AP % (11-point)", "AP % (area)"]
+    if at_threshold := "threshold" in scores:
+        titles += ["precision %", "recall %", "F1 %"]
+        for row, figures in zip(rows, [*scores["per_class"].values(), scores], strict=True):
+            row += [figures["precision"], figures["recall"], figures["f1"]]
+    cells = [(name, f"{count:,}", *map(format_figure, figures)) for name, count, *figures in rows]
+    parts = [format_table([titles, *cells])]
+    if at_threshold:
+        parts.append(
+            f"precision, recall and F1 keep scores above {scores['threshold']:g}; the last row pools the classes"
+        )
     if coco := scores.get("coco"):
         ap, ar = ({name: value for name, value in coco.items() if name.startswith(kind)} for kind in ("AP", "AR"))
         halves = [(("COCO", *half), ("%", *map(format_figure, half.values()))) for half in (ap, ar)]

@@ -20,6 +20,7 @@ from PIL import Image
 
 from .drawing import data_url, fit
 from .history import LEARNING_RATE, MAP, History, Record
+from .loggers import Logger
 from .text import BACKGROUND, printable
 
 Window = dict[str, Any]
@@ -32,7 +33,7 @@ PANE = {"width": 560, "height": 420}  # two to a row, so that ground truth lies 
 MOST_NUMBERED_ROWS = 8  # a larger confusion matrix shows its counts on hover only
 
 
-class Dashboard:
+class Dashboard(Logger):
     """A run's windows in the visdom environment `env`. After one failure it does nothing more.
 
     It says so only if a server was `expected` or has answered: most runs have none, and want none.
@@ -68,7 +69,6 @@ class Dashboard:
         self._show("Predictions", partial(_picture, predicted))
 
     def show_confusion(self, rpn: np.ndarray, head: np.ndarray) -> None:
-        """Show counts (2, 2) and (L + 1, L + 1): rows are true, columns predicted, and background comes first."""
         self._show("RPN confusion", partial(_confusion, np.array(rpn), ["object"]))
         self._show("Head confusion", partial(_confusion, np.array(head), self._class_names))
 

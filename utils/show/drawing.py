@@ -58,7 +58,7 @@ def vis_bbox(
 
 def text_size(picture: Image.Image, boxes: np.ndarray) -> int:
     """Large enough to read with the whole picture in view, unless that would dwarf the boxes."""
-    size = math.sqrt(picture.width * picture.height) / (36 + len(boxes) / 4)
+    size = math.sqrt(picture.width * picture.height) / (36 + len(boxes))
     if len(boxes):
         size = min(size, 0.6 * float(np.median(mean_sides(boxes))))
     return max(SMALLEST_TEXT, round(size))
@@ -75,6 +75,8 @@ def to_picture(img: Any) -> Image.Image:
         raise ValueError(f"an image to draw on must be RGB with the shape (3, H, W), not {pixels.shape}")
     if pixels.dtype != np.uint8:
         pixels = pixels.clip(0, 255).round().astype(np.uint8)
+    if (rows := pixels.transpose(1, 2, 0)).flags.c_contiguous:  # as a decoder leaves them
+        return Image.fromarray(rows)
     return Image.merge("RGB", [Image.fromarray(plane) for plane in pixels])
 
 

@@ -8,9 +8,13 @@ Record = Mapping[str, Any]
 
 MOST_POINTS = 500
 TOTAL_LOSS, LOSSES, LEARNING_RATE, MAP = "Total loss", "The four losses", "Learning rate", "mAP % (11-point)"
+VAL_LOSSES = "The four losses in validation"
+FOUR_LOSSES = ("rpn_loc_loss", "rpn_cls_loss", "roi_loc_loss", "roi_cls_loss")
 CHART_OF_KEY = {
     "total_loss": TOTAL_LOSS,
-    **dict.fromkeys(("rpn_loc_loss", "rpn_cls_loss", "roi_loc_loss", "roi_cls_loss"), LOSSES),
+    "val_total_loss": TOTAL_LOSS,
+    **dict.fromkeys(FOUR_LOSSES, LOSSES),
+    **{f"val_{name}": VAL_LOSSES for name in FOUR_LOSSES},
     "lr": LEARNING_RATE,
 }
 
@@ -48,9 +52,19 @@ class History:
 
     def add(self, record: Record) -> set[str]:
         """Take in a record of losses or of a score, and return the titles of the charts that changed."""
-        points = [(title, key, record[key]) for key, title in CHART_OF_KEY.items() if record.get(key) is not None]
-        if record.get("map") is not None:
-            points.append((MAP, record["split"], 100 * record["map"]))
+        points = points_of(record)
         for title, name, value in points:
-            self.charts[title].setdefault(name, Line()).add(record["step"], float(value))
+            self.charts.setdefault(title, {}).setdefault(name, Line()).add(record["step"], float(value))
         return {title for title, _, _ in points}
+
+
+def points_of(record: Record) -> list[tuple[str, str, float]]:
+    """The chart, the line and the value of each figure in a record."""
+    points = [
+        (title, key.removeprefix("val_") if title == VAL_LOSSES else key, record[key])
+        for key, title in CHART_OF_KEY.items()
+        if record.get(key) is not None
+    ]
+    if record.get("map") is not None:
+        points.append((MAP, record["split"], 100 * record["map"]))
+    return points

@@ -3,7 +3,7 @@
 import codecs
 import csv
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..files import atomic_write
 
 Image = dict[str, Any]  # path, height, width, and detections: a list of records
 CSV_COLUMNS = ("path", "name", "label", "score", "x_min", "y_min", "x_max", "y_max")
+VIDEO_COLUMNS = ("frame", "time")  # only where some row has them
 
 
 def write_detections_json(path: Path, images: Iterable[Image]) -> None:
@@ -26,15 +27,16 @@ def detections_json(images: Iterable[Image]) -> Iterator[str]:
     yield "\n]\n"
 
 
-def write_detections_csv(path: Path, images: Iterable[Image]) -> None:
+def write_detections_csv(path: Path, images: Sequence[Image]) -> None:
     """A row for each detection. The byte-order mark makes spreadsheets read it as UTF-8."""
+    columns = CSV_COLUMNS + VIDEO_COLUMNS * any("frame" in image for image in images)
     with atomic_write(path) as file:
         rows = csv.writer(codecs.getwriter("utf-8-sig")(file, "backslashreplace"))
-        rows.writerow(CSV_COLUMNS)
+        rows.writerow(columns)
         for image in images:
             for found in image["detections"]:
-                cells = {"path": image["path"], **found}
-                rows.writerow(as_text(cells[column]) for column in CSV_COLUMNS)
+                cells = image | found
+                rows.writerow(as_text(cells.get(column)) for column in columns)
 
 
 def as_text(cell: Any) -> Any:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..files import atomic_write
+from ..options.config import spelled
+from ..scoring.breakdown import scores_by_size
 from ..scoring.diagnosis import (
     THRESHOLDS,
     Mistake,
@@ -39,6 +41,7 @@ def write_report(
     results: Sequence[ImageResult] | None = None,
     scores: Mapping[str, Any] | None = None,
     read_image: Callable[[int], np.ndarray] | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> None:
     """Write the report, with the sections that the arguments allow.
 
@@ -47,15 +50,23 @@ def write_report(
         results: an evaluation's detections and ground truth.
         scores: `score_voc` of those results, perhaps with `coco`, `proposal_recall` and `split` added.
         read_image: gives the uint8 image (3, H, W) of `results[index]`. Only the images shown are read.
+        settings: the run's options, by name.
     """
     import jinja2
 
-    page: dict[str, Any] = {"title": title, "scores": scores, "charts": _training_charts(history)}
+    page: dict[str, Any] = {
+        "title": title,
+        "scores": scores,
+        "recorded": bool(history),
+        "charts": _training_charts(history),
+    }
+    page["settings"] = [spelled({name: value}) for name, value in (settings or {}).items() if value is not None]
     if results is not None:
         page["scores"] = scores or score_voc(results, class_names)
         matches = match_results(results)
         if len(matches.objects):
             page |= _diagnose(matches, class_names)
+            page["by_size"] = page["scores"].get("by_size") or scores_by_size(matches)
             if read_image:
                 for key, find in (("misses", worst_misses), ("false_alarms", worst_false_alarms)):
                     page[key] = [
@@ -81,7 +92,7 @@ def _training_charts(history: Sequence[Record]) -> dict[str, str]:
     return {
         title: _chart({name: (line.steps, line.values) for name, line in lines.items()}, "step", points=title == MAP)
         for title, lines in History(history).charts.items()
-        if lines
+        if any(len(line.steps) > 1 for line in lines.values())  # lone dots say less than the tiles above them
     }
 
 

@@ -12,7 +12,13 @@ from .launch import launch, load_boxes, pixels_first, region_tile, region_tiles
 
 
 def roi_align(
-    maps: Sequence[Tensor], cells: Sequence[Tensor], rois: Tensor, roi_indices: Tensor, levels: Tensor, size: int
+    maps: Sequence[Tensor],
+    cells: Sequence[Tensor],
+    rois: Tensor,
+    roi_indices: Tensor,
+    levels: Tensor,
+    size: int,
+    samples: int,
 ) -> Tensor:
     views, first_cell = [], 0  # per map and image: its first cell, the length of a row, and its own height and width
     for features, filled in zip(maps, cells, strict=True):
@@ -23,14 +29,15 @@ def roi_align(
     view = torch.stack(views)[levels, roi_indices.clamp(min=0)]
     view = torch.where(roi_indices[:, None] >= 0, view, 0).int()
     table = torch.cat([pixels_first(features).flatten(0, 2) for features in maps])
-    return RoIAlign.apply(table, rois.contiguous(), view, size)
+    return RoIAlign.apply(table, rois.contiguous(), view, size, samples)
 
 
 class RoIAlign(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, rois: Tensor, views: Tensor, size: int) -> Tensor:
+    def forward(ctx: Any, table: Tensor, rois: Tensor, views: Tensor, size: int, samples: int) -> Tensor:
         pooled = table.new_empty(len(rois), table.shape[1], size, size)
         grid, tile = region_tiles(len(rois), table.shape[1], size)
+        tile["SAMPLES"] = samples
         launch(align_kernel, grid, table, pooled, rois, views, BACKWARD=False, **tile)
         ctx.save_for_backward(rois, views)
         ctx.shape, ctx.tiles = table.shape, (grid, tile)
@@ -41,21 +48,27 @@ class RoIAlign(torch.autograd.Function):
         grad_table = grad.new_zeros(ctx.shape, dtype=torch.float32)
         grid, tile = ctx.tiles
         launch(align_kernel, grid, grad_table, grad.contiguous(), *ctx.saved_tensors, BACKWARD=True, **tile)
-        return grad_table.to(grad.dtype), None, None, None
+        return grad_table.to(grad.dtype), None, None, None, None
 
 
 @triton.jit
 def tap(
-    low: tl.tensor, high: tl.tensor, index: tl.tensor, which: tl.tensor, length: tl.tensor, SIZE: tl.constexpr
+    low: tl.tensor,
+    high: tl.tensor,
+    index: tl.tensor,
+    which: tl.tensor,
+    length: tl.tensor,
+    SIZE: tl.constexpr,
+    SAMPLES: tl.constexpr,
 ) -> Any:
-    """Along one axis a bin has two samples, each between two cells: the cell and the weight of one of those four."""
+    """Along one axis each of a bin's samples lies between two cells: one of all those cells, and its weight."""
     step = tl.div_rn(tl.maximum(high - low, 1.0), tl.full([], SIZE, tl.float32))
-    position = low + index.to(tl.float32) * step + ((which // 2).to(tl.float32) + 0.5) * step * 0.5
+    position = low + index.to(tl.float32) * step + ((which // 2).to(tl.float32) + 0.5) * step * (1.0 / SAMPLES)
     on_map = (position >= -1.0) & (position <= length) & (length > 0)
     position = tl.minimum(tl.maximum(position, 0.0), (length - 1).to(tl.float32))
     before = tl.floor(position)
     weight = tl.where(which % 2 == 1, position - before, 1.0 - (position - before))
-    return tl.minimum(before.to(tl.int32) + which % 2, length - 1), tl.where(on_map, weight * 0.5, 0.0)
+    return tl.minimum(before.to(tl.int32) + which % 2, length - 1), tl.where(on_map, weight * (1.0 / SAMPLES), 0.0)
 
 
 @triton.jit
@@ -67,10 +80,11 @@ def align_kernel(
     BACKWARD: tl.constexpr,
     C: tl.constexpr,
     SIZE: tl.constexpr,
+    SAMPLES: tl.constexpr,
     BINS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
-    """Sum 16 weighted cells into each bin or, backward, spread each bin's gradient over them."""
+    """Sum the weighted cells into each bin or, backward, spread each bin's gradient over them."""
     roi, bins, channel, wanted = region_tile(C, SIZE, BINS, CHANNELS)
     pooled += (roi * C + channel) * SIZE * SIZE + bins
     top, left, bottom, right = load_boxes(rois, roi)
@@ -78,9 +92,9 @@ def align_kernel(
 
     total = tl.load(pooled, wanted, 0.0).to(tl.float32) if BACKWARD else tl.zeros([BINS, CHANNELS], tl.float32)
     which = tl.zeros([], tl.int32)
-    while which < 16:
-        row, row_weight = tap(top, bottom, bins // SIZE, which // 4, height, SIZE)
-        column, column_weight = tap(left, right, bins % SIZE, which % 4, width, SIZE)
+    while which < 4 * SAMPLES * SAMPLES:
+        row, row_weight = tap(top, bottom, bins // SIZE, which // (2 * SAMPLES), height, SIZE, SAMPLES)
+        column, column_weight = tap(left, right, bins % SIZE, which % (2 * SAMPLES), width, SIZE, SAMPLES)
         weight = row_weight * column_weight
         cell = table + (first_cell + row * row_length + column).to(tl.int64) * C + channel
         if BACKWARD:

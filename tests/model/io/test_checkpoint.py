@@ -26,7 +26,7 @@ def test_a_checkpoint_carries_the_models_settings(path):
     )
     net.nms_thresh, net.rpn.proposal_layer.n_test_post_nms = 0.5, 17
     FasterRCNNTrainer(net).save(path)
-    assert torch.load(path, weights_only=True)["format_version"] == 2
+    assert torch.load(path, weights_only=True)["format_version"] == 3
     again = FasterRCNN.load(path, "cpu", "fp32")
     assert again.class_names == ("a", "é", "猫") and not again.training
     assert_close(again.predict([tiny.picture()]), net.predict([tiny.picture()]), atol=0, rtol=0)
@@ -94,7 +94,7 @@ def test_bad_files_say_what_they_are(path, tmp_path):
         "ImageNet VGG16 classifier": {"features.0.weight": torch.zeros(1)},
         "not a Faster R-CNN": {"weights": torch.zeros(1)},
         "holds a list": [1],
-        "format version 3": good | {"format_version": 3},
+        "format version 4": good | {"format_version": 4},
         "does not fit": good | {"model": good["model"] | {"rpn.loc.bias": torch.zeros(1)}},
     }
     for message, content in cases.items():
@@ -122,7 +122,7 @@ def test_imagenet_weights_from_a_file(path, names):
 
 
 def test_without_imagenet_weights_every_layer_learns_and_goes_on_learning_after_a_load(path):
-    for kind in model.BACKBONES.values():
+    for kind in (FasterRCNNVGG16, model.FasterRCNNResNet18FPN, model.FasterRCNNResNet50FPN):
         with model.io.weights_to_be_replaced(True):
             assert all(p.requires_grad for p in kind(pretrained=False).parameters())
     FasterRCNNTrainer(FasterRCNNVGG16(pretrained=False)).save(path)

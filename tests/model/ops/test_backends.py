@@ -14,9 +14,9 @@ from torch.testing import assert_close
 
 from model import random_boxes
 from model.boxes import swap_axes
-from model.ops import SgdStep, cpu, cpu_linear, portable, sparse
+from model.ops import SgdStep, cpu, cpu_align, cpu_linear, portable, sparse
 
-MODULES = {"portable": portable} | ({"cpu": cpu} if DEVICE == "cpu" else {})
+MODULES = {"portable": portable} | ({"cpu": cpu, "cpu_align": cpu_align} if DEVICE == "cpu" else {})
 if find_spec("triton"):
     from model.ops import kernels
 
@@ -78,7 +78,8 @@ def test_roi_pool_equals_torchvision(backend, dtype, channels):
 
 
 @backends_with("roi_align")
-def test_roi_align_equals_torchvision_on_each_images_own_cells(backend):
+@pytest.mark.parametrize("samples", [1, 2])
+def test_roi_align_equals_torchvision_on_each_images_own_cells(backend, samples):
     maps = [features(2, 10, 16, 20), features(2, 10, 8, 10)]
     cells = [torch.tensor(sizes, device=DEVICE) for sizes in ([[16, 12], [10, 20]], [[8, 6], [5, 10]])]
     rois = torch.cat([random_boxes(15, 14, rng=2), torch.tensor([[2, 2, 2.1, 2.1]])]).to(DEVICE)
@@ -87,8 +88,8 @@ def test_roi_align_equals_torchvision_on_each_images_own_cells(backend):
     for roi, image, level in zip(rois, images.tolist(), levels.tolist(), strict=True):
         height, width = cells[level][image].tolist()
         own = maps[level][image, :, :height, :width][None]
-        expected.append(torchvision.ops.roi_align(own, [swap_axes(roi[None])], 7, 1, 2) * (image >= 0))
-    found = backend.roi_align(maps, cells, rois, images, levels, 7)
+        expected.append(torchvision.ops.roi_align(own, [swap_axes(roi[None])], 7, 1, samples) * (image >= 0))
+    found = backend.roi_align(maps, cells, rois, images, levels, 7, samples)
     assert_same_gradients(found, torch.cat(expected), maps, atol=1e-4, rtol=1e-4)
 
 
@@ -97,6 +98,19 @@ def test_max_pool_equals_torch(backend):
     x = features(2, 48, 7, 91).detach()
     x[0, 0, 1, 1] = torch.nan
     assert_close(backend.max_pool(x), F.max_pool2d(x, 2), equal_nan=True)
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 90)])
+def test_overlapping_max_pool_equals_torch(size):
+    x = torch.randn(2, 48, *size).contiguous(memory_format=torch.channels_last)
+    x[0, 0, -1, -1] = torch.nan
+    assert_close(cpu.overlapping_max_pool(x), F.max_pool2d(x, 3, 2, 1), equal_nan=True)
+
+
+def test_top_scores_break_ties_as_a_stable_sort_does():
+    scores = torch.randint(9, (3, 500), generator=torch.Generator().manual_seed(0)).float()
+    scores[1, 7], scores[2, 10:] = torch.nan, -torch.inf
+    assert_close(cpu.top_scores(scores, 70), portable.top_scores(scores, 70), equal_nan=True)
 
 
 @backends_with("zero_padding")
@@ -140,9 +154,9 @@ def test_roi_pool_by_windows_is_exact_on_any_regions(seed):
 def test_roi_align_sums_many_regions_gradients_without_losing_them():
     x, zeros, grads = torch.randn(1, 8, 20, 20), torch.zeros(512).long(), []
     rois = torch.tensor([3.0, 3, 14, 16]) + torch.rand(512, 4)
-    for backend, dtype in ((portable, torch.float32), (cpu, torch.bfloat16)):
+    for backend, dtype in ((portable, torch.float32), (cpu_align, torch.bfloat16)):
         own = x.to(dtype).requires_grad_()
-        pooled = backend.roi_align([own], [torch.tensor([[20, 20]])], rois, zeros, zeros, 7)
+        pooled = backend.roi_align([own], [torch.tensor([[20, 20]])], rois, zeros, zeros, 7, 2)
         grads.append(torch.autograd.grad(pooled, own, torch.ones_like(pooled))[0].float())
     assert_close(*grads, atol=1e-3, rtol=0.01)
 

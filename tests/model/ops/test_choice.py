@@ -1,5 +1,7 @@
 """Each fast path proves itself, and one that is wrong or raises is replaced alone."""
 
+import os
+import subprocess
 import sys
 from dataclasses import fields
 from importlib.util import find_spec
@@ -29,7 +31,7 @@ def offer(monkeypatch, **functions):
 
 
 def test_every_operation_that_can_be_fast_has_a_case():
-    assert {field.name for field in fields(ops.Backend)} - {"top_scores"} == set(proofs.CASES)
+    assert {field.name for field in fields(ops.Backend)} == set(proofs.CASES)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
@@ -123,3 +125,12 @@ def test_a_gpu_without_triton_says_so(monkeypatch, notices):
     assert choice.triton_kernels() == []
     (line,) = notices()
     assert "without Triton's kernels and CUDA graphs" in line
+
+
+@pytest.mark.skipif(not tiny.HAS_INT8, reason="needs an x86-64 CPU")
+def test_int8_proves_itself_where_onednn_is_held_to_avx2():
+    script = (
+        "import torch, model; print(model.ops.fastest(torch.device('cpu'), torch.float32, True).libraries['pack_conv'])"
+    )
+    variables = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tiny.ROOT, env=variables).strip() == b"int8"

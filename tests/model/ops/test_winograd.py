@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 BACKEND = ops.Backend(conv=winograd.conv, conv_gradients=winograd.conv_gradients, pack_conv=winograd.pack_conv)
 
 
-@pytest.mark.parametrize("size", [(24, 24), (23, 29), (3, 301), (258, 2), (97, 70)])
+@pytest.mark.parametrize("size", [(32, 32), (31, 37), (3, 401), (514, 2), (97, 70)])
 @pytest.mark.parametrize("relu", [False, True])
 def test_outputs_and_gradients_are_torchs(monkeypatch, size, relu):
     torch.manual_seed(0)
@@ -19,7 +19,8 @@ def test_outputs_and_gradients_are_torchs(monkeypatch, size, relu):
     x = torch.randn(2, 64, *size, requires_grad=True)
     expected = layers(x)
     upstream = torch.randn_like(expected) * (expected.abs() > 1e-4)  # a ReLU's edge may fall either way
-    monkeypatch.setattr(winograd, "portable", None)  # so that stepping aside would fail
+    monkeypatch.setattr(winograd, "OUTPUTS_AT_ONCE", 48)
+    assert winograd.repays(x)
     runtime = Runtime("fp32")
     monkeypatch.setattr(runtime, "choice", lambda device: ops.Choice(BACKEND))
     with runtime.running(CPU):
@@ -33,7 +34,7 @@ def test_outputs_and_gradients_are_torchs(monkeypatch, size, relu):
 
 
 def test_a_gradient_of_the_gradient():
-    layers, x = ops.Sequential(nn.Conv2d(64, 64, 3, padding=1)), torch.randn(1, 64, 24, 24, requires_grad=True)
+    layers, x = ops.Sequential(nn.Conv2d(64, 64, 3, padding=1)), torch.randn(1, 64, 32, 32, requires_grad=True)
     penalties = []
     for plain in (False, True):
         with Runtime("fp32", plain).running(CPU):

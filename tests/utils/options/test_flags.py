@@ -3,9 +3,9 @@ import subprocess
 import sys
 
 import pytest
-from tiny import ROOT
+from tiny import ROOT, parsed
 
-from utils import Config, lr_factor, parse
+from utils import Config, lr_factor
 from utils.options.config import COMMANDS, flag, options_of
 
 
@@ -29,11 +29,11 @@ from utils.options.config import COMMANDS, flag, options_of
     ],
 )
 def test_values(words, name, value):
-    assert getattr(parse(["train", *words.split()])[1], name) == value
+    assert getattr(parsed(["train", *words.split()]), name) == value
 
 
 def test_file_names_stay_as_typed():
-    config = parse(["predict", "000001", "--json", "1e3", "--", "-dash.jpg"])[1]
+    config = parsed(["predict", "000001", "--json", "1e3", "--", "-dash.jpg"])
     assert config.inputs == ("000001", "1e3", "-dash.jpg") and config.json
 
 

@@ -1,8 +1,10 @@
 import re
+import sys
 
 import pytest
 import tiny
 import torch
+import torchvision
 from torch.testing import assert_close
 from torchvision_peer import peer_detections, seeded_peer
 
@@ -92,3 +94,52 @@ def test_a_failed_download_gives_the_address(monkeypatch):
         Detector.load("coco")
     assert foreign.COCO_WEIGHTS["coco"].url in str(error.value)
     assert "\n" not in str(error.value)
+
+
+def test_resnet18_gives_torchvisions_maps_whatever_the_padding(tmp_path):
+    torch.manual_seed(0)
+    peer = torchvision.models.resnet18().eval()
+    for name, buffer in peer.named_buffers():
+        if name.endswith("running_mean"):
+            buffer.normal_(0, 0.1)
+    torch.save(peer.state_dict(), tmp_path / "imagenet.pt")
+    net = model.FasterRCNNResNet18FPN(3, pretrained=tmp_path / "imagenet.pt", precision="fp32")
+    x = torch.randn(1, 3, 64, 96)
+    with torch.no_grad(), net.running():
+        *_, last = net.extractor.body(torch.nn.functional.pad(x, (0, 32, 0, 64)), torch.tensor([[64, 96]]))
+        assert_close(last[..., :2, :3], torch.nn.Sequential(*list(peer.children())[:8])(x), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["mobilenetv4_conv_small", "resnet10t"])
+def test_a_timm_body_takes_its_weights_and_keeps_its_statistics(tmp_path, name):
+    peer = pytest.importorskip("timm").create_model(name)
+    torch.save(peer.state_dict(), tmp_path / "imagenet.pt")
+    net = model.FasterRCNNTimmFPN(3, name=name, pretrained=tmp_path / "imagenet.pt")
+    first, *_, last = net.extractor.body.parameters()
+    assert torch.equal(first, next(peer.parameters())) and not first.requires_grad and last.requires_grad
+    before = [buffer.clone() for buffer in net.buffers()]
+    FasterRCNNTrainer(net.eval()).train_step(*tiny.example())
+    assert_close(list(net.buffers()), before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("nothing", "no model named"), ("local-dir:resnet18", "no model named"), ("test_vit", "the pyramid needs")],
+)
+def test_a_timm_network_that_cannot_serve_is_refused(name, cause):
+    pytest.importorskip("timm")
+    with pytest.raises(ValueError, match=cause):
+        model.FasterRCNNTimmFPN(name=name, pretrained=False)
+
+
+def test_another_networks_weights_are_refused(tmp_path):
+    pytest.importorskip("timm")
+    torch.save({"conv1.weight": torch.zeros(64, 3, 7, 7)}, tmp_path / "other.pt")
+    with pytest.raises(model.CheckpointError, match="does not hold the ImageNet weights"):
+        model.FasterRCNNTimmFPN(name="mobilenetv3_small_050", pretrained=tmp_path / "other.pt")
+
+
+def test_without_timm_the_error_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(ValueError, match="pip install timm"):
+        model.FasterRCNNTimmFPN(pretrained=False)
