@@ -19,7 +19,8 @@ SCORES, COCO_RESULTS, REPORT = "scores.json", "coco_results.json", "report.html"
 def run(config: utils.Config) -> dict[str, Any]:
     with utils.process_group(device_of(config)) as device:
         path, folder = chosen_checkpoint(config)
-        paths = data_paths(folder.read_config() if folder and not config.data else config)
+        trained_with = run_options(folder, needed=not config.data)
+        paths = data_paths(trained_with if trained_with and not config.data else config)
         net = load_model(config, path, device)
         if net.class_names is None:
             raise utils.UsageError(f"{path} does not name its classes; give them in order with --classes")
@@ -48,11 +49,19 @@ def run(config: utils.Config) -> dict[str, Any]:
                 utils.write_coco_results(partial, evaluation.results, dataset.image_ids[:images], dataset.category_ids)
         with replacement.of(out / REPORT) as partial:
             title = folder.path.name if folder else Path(path).name
-            evaluation.write_report(
-                partial, title, folder.read_history() if folder else [], folder.read_config() if folder else None
-            )
+            evaluation.write_report(partial, title, folder.read_history() if folder else [], trained_with)
     say(f"report: {out / REPORT}")
     return scores
+
+
+def run_options(folder: utils.RunFolder | None, needed: bool) -> utils.Config | None:
+    try:
+        return folder.read_config() if folder else None
+    except ValueError as error:
+        if needed:
+            raise
+        say(f"the report leaves out the run's settings: {error}")
+        return None
 
 
 def scored_images(splits: data.Splits, asked: str | None, net: model.FasterRCNN) -> data.Dataset:

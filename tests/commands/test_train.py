@@ -55,6 +55,14 @@ def test_train_then_eval_with_no_option(cli, train):
     assert (scores["images"], scores["split"]) == (2, "trainval") and "AP50" in scores["coco"]
 
 
+def test_eval_needs_a_runs_options_only_to_find_its_data(cli, train, shapes):
+    train("--env=a")
+    Path("runs/a/config.json").write_text("{")
+    assert "config.json: is damaged" in cli("eval", status=1).err
+    assert "leaves out the run's settings" in cli("eval", f"--data={shapes}").err
+    assert Path("runs/a/eval/report.html").is_file()
+
+
 def test_a_run_is_never_overwritten(train):
     train("--env=a")
     before = Path("runs/a/last.pt").read_bytes()
