@@ -69,7 +69,7 @@ class Graphs:
         if not self._snapshot.recordable:
             return function(*inputs)
 
-        key = (settings, tuple((x.shape, x.dtype) for x in inputs))
+        key = key_of(inputs, settings)
         recurs = key in self._shapes
         self._shapes.setdefault(key, None)
         self._shapes.move_to_end(key)
@@ -87,6 +87,16 @@ class Graphs:
         ):
             self.give_up(problem)
         return outputs
+
+    def replay_unchecked(self, inputs: Sequence[Tensor], settings: Hashable) -> Sequence[Tensor] | None:
+        """What a repeatable function's graph gives, if it has one. That is right only if the graphs `still_hold`."""
+        if (recording := self._shapes.get(key := key_of(inputs, settings))) is None:
+            return None
+        self._shapes.move_to_end(key)
+        return replayed(recording, inputs)
+
+    def still_hold(self, watched: Sequence[object]) -> bool:
+        return self._snapshot is not None and self._snapshot.holds(watched)
 
     def _try_recording(
         self, key: Hashable, function: Function, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
@@ -143,6 +153,10 @@ class ModelGraphs:
         else:
             return False
         return True
+
+
+def key_of(inputs: Sequence[Tensor], settings: Hashable) -> Hashable:
+    return settings, tuple((x.shape, x.dtype) for x in inputs)
 
 
 def replayed(recording: Recording, inputs: Sequence[Tensor]) -> list[Tensor]:

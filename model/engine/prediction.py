@@ -125,7 +125,7 @@ def run(
         outputs = detect_batch(net, prepare(group, canvas), both_sizes, float(score_thresh))
         return [output.to("cpu", non_blocking=True) for output in outputs]
 
-    with net.runtime.lock, torch.inference_mode(False), torch.no_grad(), evaluation_mode(net):
+    with net.runtime.lock, torch.inference_mode(False), torch.no_grad():
         launched = list(in_batches(net, [net.canvas_size(size) for size in sizes], launch))
         if net.device.type == "cuda":
             torch.cuda.current_stream(net.device).synchronize()
@@ -143,10 +143,16 @@ def detect_batch(net: Network, x: Tensor, both_sizes: Tensor, score_thresh: floa
     def detect(x: Tensor, both_sizes: Tensor) -> tuple[Tensor, Tensor]:
         return net.detect(x, both_sizes[:, 0], both_sizes[:, 1], score_thresh)
 
-    if not net.can_record():
-        return detect(x, both_sizes)
-    net.runtime.weights.refresh()
-    return net.runtime.graphs.prediction.run(detect, [x, both_sizes], parts_of(net), score_thresh)
+    graphs, inputs = net.runtime.graphs.prediction, [x, both_sizes]
+    early = graphs.replay_unchecked(inputs, score_thresh)  # the checks take as long as the GPU does, so they overlap
+    with evaluation_mode(net):
+        if not net.can_record():
+            graphs.drop()
+            return detect(*inputs)
+        refreshed, watched = net.runtime.weights.refresh(), parts_of(net)
+        if early is not None and not refreshed and graphs.still_hold(watched):
+            return early
+        return graphs.run(detect, inputs, watched, score_thresh)
 
 
 def in_batches(

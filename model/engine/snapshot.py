@@ -36,6 +36,8 @@ class Snapshot:
         self._arrays: list[Tensor | np.ndarray] = []
         self._walk(roots)
         self._values, self._places = self._current_values(roots), self._current_places()
+        # A graph may be replayed before it is known to be stale, so what it reads has to stay allocated.
+        self._memory = [array.untyped_storage() for array in self._arrays if isinstance(array, Tensor)]
 
     def holds(self, roots: Sequence[object]) -> bool:
         values = self._current_values(roots)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 class Copy:
     value: Any
     edition: Hashable  # of what it was made from
+    replaced: "Copy | None" = None  # one of another shape, which a stale CUDA graph may yet read
 
 
 class WeightCopies:
@@ -60,11 +61,12 @@ class WeightCopies:
                 self._packs[sources[0]] = Copy(pack(), edition)
         return self._packs[sources[0]].value
 
-    def refresh(self) -> None:
-        """Bring every cast up to date, for code that will read or write them without asking."""
-        for parameter, copy in list(self._casts.items()):
-            if copy.edition != writes.edition(parameter):
-                self._cast(parameter)
+    def refresh(self) -> bool:
+        """Bring every cast up to date, for code that will read or write them without asking. False if all were."""
+        stale = [parameter for parameter, copy in self._casts.items() if copy.edition != writes.edition(parameter)]
+        for parameter in stale:
+            self._cast(parameter)
+        return bool(stale)
 
     def existing(self, parameter: Tensor) -> Tensor | None:
         return self._casts[parameter].value if parameter in self._casts else None
@@ -90,7 +92,7 @@ class WeightCopies:
         if copy is None or copy.edition != edition:
             with outside_autograd():
                 if copy is None or (copy.value.shape, copy.value.device) != (parameter.shape, parameter.device):
-                    copy = Copy(torch.empty_like(parameter, dtype=self.dtype, memory_format=layout), None)
+                    copy = Copy(torch.empty_like(parameter, dtype=self.dtype, memory_format=layout), None, copy)
                 copy.value.copy_(parameter)  # in place, since CUDA graphs hold its address
             copy.edition = edition
             self._casts[parameter] = copy
