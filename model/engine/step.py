@@ -95,10 +95,15 @@ class Step:
         with self.net.runtime.weights.as_leaves() as leaves:
             losses, rpn, head = self.losses(batch)
         loss = losses[-1] * self.optimizer.loss_scale if self.scales_loss else losses[-1]
-        grads = gradients(loss, self.parameters, leaves)
-        self.meters.add_answers(rpn, head)
-        # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
-        return [torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)).detach(), torch.nan), *grads]
+
+        @torch.no_grad()
+        def take_stock() -> Tensor:
+            self.meters.add_answers(rpn, head)
+            # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
+            return torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)), torch.nan)
+
+        stacked, grads = ops.at_once(take_stock, lambda: gradients(loss, self.parameters, leaves))
+        return [stacked, *grads]
 
     def _update(self, losses: Tensor, *grads: Tensor) -> Sequence[Tensor]:
         with advising(self.advice):  # some weights have changed by then, so it must not be tried again

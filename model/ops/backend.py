@@ -29,6 +29,7 @@ class Backend:
         portable.roi_align
     )
     max_pool: Callable[[Tensor], Tensor] = portable.max_pool
+    relu_pool_gradient: Callable[[Tensor, Tensor], Tensor] = portable.relu_pool_gradient
     overlapping_max_pool: Callable[[Tensor], Tensor] = portable.overlapping_max_pool
     zero_padding: Callable[[Tensor, Tensor], None] = portable.zero_padding
     conv: Callable[[Tensor, Tensor, Tensor, Tensor | None, Geometry, bool], Tensor] = portable.conv

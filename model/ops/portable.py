@@ -89,8 +89,15 @@ def as_torchvision_wants(x: Tensor) -> Tensor:
 
 
 def max_pool(x: Tensor) -> Tensor:
-    """2 x 2, for where no gradient is needed."""
+    """2 x 2, forward only."""
     return F.max_pool2d(x, 2)
+
+
+def relu_pool_gradient(grad: Tensor, y: Tensor) -> Tensor:
+    """The gradient before a ReLU whose output is `y`, from that after a 2 x 2 max pool of `y`."""
+    pooled, winners = F.max_pool2d(y, 2, return_indices=True)
+    grad = torch.ops.aten.threshold_backward(grad, pooled, 0)
+    return torch.ops.aten.max_pool2d_with_indices_backward(grad, y, 2, 2, 0, 1, False, winners)
 
 
 def overlapping_max_pool(x: Tensor) -> Tensor:

@@ -108,6 +108,10 @@ def max_pool(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return [backend.max_pool(inputs.values(2, 64, 5, 71))]
 
 
+def relu_pool_gradient(backend: Backend, inputs: Inputs) -> list[Tensor]:
+    return [backend.relu_pool_gradient(inputs.values(2, 64, 2, 35), inputs.values(2, 64, 5, 71).relu())]
+
+
 def overlapping_max_pool(backend: Backend, inputs: Inputs) -> list[Tensor]:
     return [backend.overlapping_max_pool(inputs.values(2, 64, 6, 71))]
 
@@ -183,6 +187,7 @@ CASES = {
         roi_pool,
         roi_align,
         max_pool,
+        relu_pool_gradient,
         overlapping_max_pool,
         zero_padding,
         conv,

@@ -57,7 +57,7 @@ def run_first(layers: list[nn.Module], x: Tensor, sizes: Tensor | None) -> tuple
     if is_fusable(first, nn.Linear) and x.dim() == 2:
         relu = is_at(layers, 1, nn.ReLU)
         return fused_linear(x, first, relu), None, 1 + relu
-    if getattr(first, "inplace", False) and x.requires_grad:  # a fused pool keeps its output, as a plain one does not
+    if getattr(first, "inplace", False) and x.requires_grad:  # a fused pool's output may be a view
         x = x.clone()
     y = call(first, x, sizes)
     sizes = sizes_after(first, sizes, x, y)

@@ -54,3 +54,32 @@ def max_pool_kernel(
     best = tl.maximum(best, tl.load(lower, inside).to(tl.float32), propagate_nan=tl.PropagateNan.ALL)
     best = tl.maximum(best, tl.load(lower + C, inside).to(tl.float32), propagate_nan=tl.PropagateNan.ALL)
     tl.store(pooled + (image * (height // 2) + row) * (width // 2) * C + offsets, best, inside)
+
+
+def relu_pool_gradient(grad: Tensor, y: Tensor) -> Tensor:
+    n, channels, height, width = y.shape
+    spread = y.new_empty(n, height, width, channels)
+    grid = (triton.cdiv(triton.cdiv(width, 2) * channels, BLOCK), triton.cdiv(height, 2), n)
+    maps = pixels_first(grad), pixels_first(y), spread
+    launch(spread_kernel, grid, *maps, height, width, C=channels, BLOCK=BLOCK, num_warps=8)
+    return spread.permute(0, 3, 1, 2)
+
+
+@triton.jit(do_not_specialize=["height", "width"])
+def spread_kernel(
+    grad: tl.tensor, y: tl.tensor, spread: tl.tensor, height: int, width: int, C: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
+    """A window's first maximum gets its gradient, if it is positive. An odd last row or column gets zeros."""
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    row, image = tl.program_id(1), tl.program_id(2).to(tl.int64)
+    whole = (offsets < width // 2 * C) & (row < height // 2)
+    first = (image * height + 2 * row) * width * C + offsets // C * 2 * C + offsets % C
+    best, winner = tl.zeros([BLOCK], tl.float32), tl.full([BLOCK], -1, tl.int32)
+    for cell in tl.static_range(4):
+        value = tl.load(y + first + (cell // 2 * width + cell % 2) * C, whole, 0.0).to(tl.float32)
+        winner = tl.where(value > best, cell, winner)
+        best = tl.maximum(value, best)
+    own = tl.load(grad + (image * (height // 2) + row) * (width // 2) * C + offsets, whole, 0.0)
+    for cell in tl.static_range(4):
+        on_map = (offsets < (width + 1 - cell % 2) // 2 * C) & (2 * row + cell // 2 < height)
+        tl.store(spread + first + (cell // 2 * width + cell % 2) * C, tl.where(winner == cell, own, 0.0), on_map)

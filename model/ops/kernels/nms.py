@@ -8,6 +8,7 @@ from torch import Tensor
 from .launch import launch, load_boxes
 
 SCAN_WORDS = 16  # 512 candidates at a time
+SCAN_AHEAD = 4
 PAIR_ROWS = 128
 
 
@@ -21,7 +22,7 @@ def nms(boxes: Tensor, valid: Tensor, thresh: float, limit: int) -> Tensor:
         grid = (batch, triton.cdiv(count, PAIR_ROWS), triton.cdiv(count, 32))
         launch(overlap_kernel, grid, boxes.float().contiguous(), overlaps, float(thresh), count, words, ROWS=PAIR_ROWS)
         arguments = (overlaps, valid.contiguous(), kept_bits, keep, count, words, limit)
-        launch(scan_kernel, (batch,), *arguments, WORDS=SCAN_WORDS, num_warps=16)
+        launch(scan_kernel, (batch,), *arguments, WORDS=SCAN_WORDS, AHEAD=SCAN_AHEAD, num_warps=SCAN_WORDS)
     return keep
 
 
@@ -59,6 +60,7 @@ def scan_kernel(
     words: int,
     limit: int,
     WORDS: tl.constexpr,
+    AHEAD: tl.constexpr,
 ) -> None:
     batch = tl.program_id(0).to(tl.int64)
     overlaps += batch * words * count
@@ -74,9 +76,12 @@ def scan_kernel(
         hits = tl.zeros([WORDS, WORDS * 32], tl.int32)
         earlier = tl.zeros([], tl.int32)
         while earlier < first_word:
-            rows = tl.load(overlaps + (earlier + word)[:, None] * count + i[None, :], inside[None, :], 0)
-            hits |= rows & tl.load(kept_bits + earlier + word, volatile=True)[:, None]
-            earlier += WORDS
+            for _ in tl.static_range(AHEAD):  # one program reads it all, so several loads have to be under way
+                settled_word = earlier + word < first_word
+                pairs = (earlier + word)[:, None] * count + i[None, :]
+                rows = tl.load(overlaps + pairs, settled_word[:, None] & inside[None, :], 0)
+                hits |= rows & tl.load(kept_bits + earlier + word, settled_word, 0, cache_modifier=".cg")[:, None]
+                earlier += WORDS
         alive = (tl.load(valid + batch * count + i, inside, 0) != 0) & none_set(hits)
 
         # Within the block, each round settles at least one more box, and the fixed point is the greedy answer.

@@ -100,6 +100,15 @@ def test_max_pool_equals_torch(backend):
     assert_close(backend.max_pool(x), F.max_pool2d(x, 2), equal_nan=True)
 
 
+@backends_with("relu_pool_gradient")
+@pytest.mark.parametrize("size", [(2, 2), (6, 90), (7, 91)])
+def test_relu_pool_gradient_equals_torchs_even_in_ties(backend, size):
+    x = features(2, 48, *size).detach().round().requires_grad_()
+    pooled = F.max_pool2d(x.relu(), 2)
+    grad = torch.randn_like(pooled)
+    assert torch.equal(backend.relu_pool_gradient(grad, x.detach().relu()), torch.autograd.grad(pooled, x, grad)[0])
+
+
 @pytest.mark.parametrize("size", [(1, 1), (2, 5), (7, 90)])
 def test_overlapping_max_pool_equals_torch(size):
     x = torch.randn(2, 48, *size).contiguous(memory_format=torch.channels_last)
@@ -186,7 +195,7 @@ def test_every_launch_compiles_for_sm_75_to_sm_120():
         dict.fromkeys(("stdout", "stderr"), subprocess.PIPE),
     )
     processes = [subprocess.Popen([*command, *half], env=environment, text=True, **pipes) for half in halves]
-    names = ("zero_padding", "max_pool", "overlap", "scan", "pool", "unpool", "align", "sgd")
+    names = ("zero_padding", "max_pool", "spread", "overlap", "scan", "pool", "unpool", "align", "sgd")
     for half, (printed, errors) in zip(halves, [process.communicate() for process in processes], strict=True):
         assert set(printed.split()) == {f"{name}_kernel:sm{arch}" for name in names for arch in half}, errors[-3000:]
 
