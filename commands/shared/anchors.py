@@ -35,7 +35,7 @@ def fit_anchors(net: model.FasterRCNN, dataset: data.Dataset, config: utils.Conf
         model.anchor_fit.use_anchors(net, best)
         summary |= {"coverage": own + gain, "coverage_before_fitting": own}
     if summary["coverage"] < POOR_COVERAGE:
-        best = model.anchor_fit.fitted(net, boxes, model.anchor_fit.SETTINGS)
+        best = model.anchor_fit.fitted(net, boxes, model.anchor_fit.SETTINGS) if named else best
         summary |= {"best_coverage": model.anchor_fit.coverage(net, boxes, best)}
         summary |= {"suggested_scales": best["anchor_scales"], "suggested_ratios": best["ratios"]}
     return summary

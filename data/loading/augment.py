@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageStat
 
 MIN_VISIBLE = 0.25  # a box with less of its area left after cropping is dropped
+LUMA = np.array([0.299, 0.587, 0.114])  # a pixel's grey, from its red, green and blue
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,16 @@ class Augmentation:
             picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             bbox = np.stack([bbox[:, 0], size[1] - bbox[:, 3], bbox[:, 2], size[1] - bbox[:, 1]], 1)
         if self.color_jitter:
-            for quality in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
-                picture = quality(picture).enhance(1 + rng.uniform(-1, 1) * self.color_jitter)
+            picture = recolour(picture, *(1 + rng.uniform(-1, 1, 3) * self.color_jitter))
         return np.array(picture).transpose(2, 0, 1), bbox, visible, size
+
+
+def recolour(picture: Image.Image, brightness: float, contrast: float, saturation: float) -> Image.Image:
+    """Pillow's three enhancers as one matrix. They hold the interpreter's lock, and so would keep a GPU waiting."""
+    mean = ImageStat.Stat(picture.convert("L")).mean[0]
+    mixing = contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
+    matrix = brightness * np.column_stack([mixing, np.full(3, (1 - contrast) * mean)])
+    return picture.convert("RGB", tuple(matrix.flat))
 
 
 def zoom(

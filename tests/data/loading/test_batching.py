@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from PIL import Image, ImageEnhance
 
 from data import Augmentation, Batches, open_dataset, prefetch
+from data.loading.augment import recolour
 
 
 def batches(shapes, **options):
@@ -62,3 +64,13 @@ def test_prefetch_keeps_order_and_runs_only_so_far_ahead():
     results = prefetch(lambda number: -number, source, workers=3, ahead=5)
     assert [next(results) for _ in range(3)] == [0, -1, -2]
     assert next(source) == 7
+
+
+@pytest.mark.parametrize("factors", [(1, 1, 1), (1.2, 0.8, 1.3), (0.7, 1.3, 0.6)])
+def test_recolouring_is_pillows_enhancers_in_a_row(factors):
+    picture = expected = Image.fromarray(np.random.default_rng(0).integers(70, 170, (20, 30, 3), dtype=np.uint8))
+    for quality, factor in zip(
+        (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color), factors, strict=True
+    ):
+        expected = quality(expected).enhance(factor)
+    assert np.abs(np.array(recolour(picture, *factors), int) - expected).max() <= 3  # they truncate three times
