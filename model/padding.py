@@ -5,12 +5,8 @@ is padding: an empty box, label -1, or index -1. So where a textbook writes `box
 `torch.where(keep, boxes, 0)`.
 """
 
-from typing import TypeVar
-
 import torch
 from torch import Tensor
-
-Length = TypeVar("Length", int, Tensor)
 
 
 def is_real(bbox: Tensor) -> Tensor:
@@ -56,5 +52,5 @@ def batch_of_one(tensor: Tensor | None) -> Tensor | None:
     return None if tensor is None else tensor[None]
 
 
-def round_up(length: Length, step: int) -> Length:
+def round_up[Length: (int, Tensor)](length: Length, step: int) -> Length:
     return (length + step - 1) // step * step

@@ -5,7 +5,7 @@ as the head, so its proposals cost almost nothing: that is the paper's idea.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -13,8 +13,6 @@ from . import ops
 from .anchors import generate_anchor_base, tile_anchors
 from .padding import flatten_rois
 from .proposals import ProposalCreator
-
-Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 
 
 class RegionProposalNetwork(nn.Module):
@@ -71,7 +69,7 @@ def objectness(scores: Tensor) -> Tensor:
     return foreground - background
 
 
-def normal_init(layer: Layer, std: float) -> Layer:
+def normal_init[Layer: (nn.Conv2d, nn.Linear)](layer: Layer, std: float) -> Layer:
     """New layers start from a Gaussian (section 3.1.3)."""
     nn.init.normal_(layer.weight, std=std)
     if layer.bias is not None:

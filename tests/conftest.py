@@ -27,7 +27,7 @@ def port(monkeypatch):
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         number = holder.getsockname()[1]
-        if tiny := sys.modules.get("tiny"):  # it needs torch, which the dashboard's tests do without
+        if tiny := sys.modules.get("tiny"):
             monkeypatch.setattr(tiny, "OPTIONS", [*tiny.OPTIONS, f"--port={number}"])
         yield number
 

@@ -6,13 +6,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
-from typing import TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 
-def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead: int = 32) -> Generator[U, None, None]:
+def prefetch[T, U](
+    function: Callable[[T], U], items: Iterable[T], workers: int, ahead: int = 32
+) -> Generator[U, None, None]:
     """`map`, in order, with at most `ahead` results held. With no workers, it is plain `map`."""
     if not workers:
         yield from map(function, items)
@@ -30,7 +28,7 @@ def prefetch(function: Callable[[T], U], items: Iterable[T], workers: int, ahead
         pool.shutdown(cancel_futures=True)
 
 
-def read_ahead(items: Iterator[T], workers: int, ahead: int) -> Iterator[T]:
+def read_ahead[T](items: Iterator[T], workers: int, ahead: int) -> Iterator[T]:
     """The items of an iterator that holds no None, made by one thread if there are any `workers`."""
     with closing(prefetch(lambda _: next(items, None), count(), min(workers, 1), ahead)) as made:
         while (item := next(made)) is not None:

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 from .. import ops
-
-T = TypeVar("T")
 
 
 class OutOfMemory(torch.OutOfMemoryError, MemoryError):
@@ -19,7 +16,7 @@ class StepTooLarge(OutOfMemory):
     """The step changed nothing, so the model and the optimiser are fit to be saved."""
 
 
-def unless_out_of_memory(function: Callable[[], T]) -> T | None:
+def unless_out_of_memory[T](function: Callable[[], T]) -> T | None:
     """None if memory ran out. By then the error is gone, and with it the tensors that its traceback held."""
     try:
         return function()

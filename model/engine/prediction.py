@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,8 +50,7 @@ def predict_photos(
     net: Network, photos: Iterable[Photo], score_thresh: float, window: int
 ) -> Iterator[tuple[Photo, Prediction]]:
     """Results in order, with `window` photos in memory at a time."""
-    photos = iter(photos)
-    while taken := list(islice(photos, window)):
+    for taken in batched(photos, window):
         images = [as_pixels(photo.pixels) for photo in taken]
         yield from zip(taken, predict_pixels(net, images, [photo.size for photo in taken], score_thresh), strict=True)
 

@@ -6,15 +6,13 @@ Casting 137M weights in every call would cost as much as the prediction itself.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from . import writes
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -52,7 +50,7 @@ class WeightCopies:
         finally:
             self._leaves = None
 
-    def packed(self, sources: Sequence[Tensor], settings: Hashable, pack: Callable[[], T]) -> T:
+    def packed[T](self, sources: Sequence[Tensor], settings: Hashable, pack: Callable[[], T]) -> T:
         """`pack()`, which must depend on nothing but `sources` and `settings`."""
         edition = (settings, *map(writes.edition, sources))
         if sources[0] not in self._packs or self._packs[sources[0]].edition != edition:

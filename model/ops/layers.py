@@ -3,7 +3,7 @@
 Only a layer of exactly the known class, with no hook, is fused. Any other is called as the module that it is.
 """
 
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +16,6 @@ from .pieces import learns
 from .portable import Geometry
 from .writes import is_ordinary
 
-Layer = TypeVar("Layer", bound=nn.Module)
 RELU = nn.ReLU()
 
 
@@ -137,7 +136,7 @@ def is_fusable_conv(layer: nn.Module | None, x: Tensor) -> TypeGuard[nn.Conv2d]:
     return x.dim() == 4 and layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
 
 
-def is_fusable(layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
+def is_fusable[Layer: nn.Module](layer: nn.Module | None, kind: type[Layer]) -> TypeGuard[Layer]:
     if current().copies is None or layer is None or type(layer) is not kind or is_hooked(layer):
         return False
     # A plain tensor in a parameter's place is somebody's computation, and a hook on one awaits its own gradient.

@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-T = TypeVar("T")
-U = TypeVar("U")
 
-
-def at_once(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+def at_once[T, U](first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
     """`first(), second()`. Neither may write what the other reads, and no gradient may flow through `first`.
 
     Both keep their inputs until they have met again, so neither stream's memory is reused under the other.

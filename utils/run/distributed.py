@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 
 from ..options.config import UsageError
 from ..show.text import counted
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -53,7 +50,7 @@ def any_process(flag: bool) -> bool:
     return bool(flags)
 
 
-def gather(items: list[T]) -> list[T]:
+def gather[T](items: list[T]) -> list[T]:
     """Every process's items, in every process."""
     if world_size() == 1:
         return items

@@ -1,7 +1,7 @@
 """Live plots on a visdom server, sent from a thread so that training never waits for them.
 
-Windows go straight to the server's HTTP interface: visdom's own client has no read timeout, follows proxy
-settings, and needs Python 3.12 in the training process.
+Windows go straight to the server's HTTP interface: visdom's own client has no read timeout, and follows proxy
+settings.
 """
 
 import html

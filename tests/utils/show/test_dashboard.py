@@ -1,5 +1,3 @@
-"""Runs without torch, so that a small Python 3.12 environment can try a real visdom server."""
-
 import base64
 import io
 import json
@@ -69,7 +67,6 @@ def unserved():
 
 @pytest.fixture
 def visdom_server(tmp_path, unserved):
-    pytest.importorskip("visdom")
     flags = ["-bind_local", "-port", str(unserved.getsockname()[1]), "-env_path", str(tmp_path)]
     unserved.close()
     with subprocess.Popen([sys.executable, "-c", SERVE, *flags], stdout=subprocess.PIPE) as process:
