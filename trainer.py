@@ -110,7 +110,7 @@ class FasterRCNNTrainer(nn.Module):
         net = self.faster_rcnn
         losses, rpn, head = self._losses(engine.training_batch(net, imgs, bboxes, labels, scale, sizes, ignore))
         self.meters.follow(net)
-        self.meters.add_answers(rpn, head)
+        self.meters.add_counts(*self.meters.count_answers(rpn, head))
         return losses
 
     def get_meter_data(self) -> dict[str, float]:

@@ -97,12 +97,13 @@ class Step:
         loss = losses[-1] * self.optimizer.loss_scale if self.scales_loss else losses[-1]
 
         @torch.no_grad()
-        def take_stock() -> Tensor:
-            self.meters.add_answers(rpn, head)
+        def take_stock() -> tuple[Tensor, tuple[Tensor, Tensor]]:
             # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
-            return torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)), torch.nan)
+            stacked = torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)), torch.nan)
+            return stacked, self.meters.count_answers(rpn, head)
 
-        stacked, grads = ops.at_once(take_stock, lambda: gradients(loss, self.parameters, leaves))
+        (stacked, counts), grads = ops.at_once(take_stock, lambda: gradients(loss, self.parameters, leaves))
+        self.meters.add_counts(*counts)  # last, since a step that runs out of memory is tried again
         return [stacked, *grads]
 
     def _update(self, losses: Tensor, *grads: Tensor) -> Sequence[Tensor]:

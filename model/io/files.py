@@ -12,6 +12,8 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from .unzipped import is_unzipped, read_unzipped
+
 # Plain values that training scripts store beside their weights. NumPy's numbers changed their module in NumPy 2.
 HARMLESS: list[Any] = [
     *((np.float64(0).__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
@@ -23,6 +25,7 @@ HARMLESS: list[Any] = [
         for module in ("pathlib", "pathlib._local")
     ),
 ]
+HARMLESS_NAMES = {kind[1] if isinstance(kind, tuple) else f"{kind.__module__}.{kind.__name__}" for kind in HARMLESS}
 
 
 class CheckpointError(ValueError):
@@ -38,6 +41,8 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Any]:
             if path.suffix == ".safetensors":
                 # Copied, because the file is mapped, and its owner may overwrite it.
                 content = {name: value.clone() for name, value in safetensors.torch.load_file(path).items()}
+            elif is_unzipped(path):
+                content = read_unzipped(path, skipped=HARMLESS_NAMES)
             else:
                 content = torch.load(path, map_location="cpu", weights_only=True)
     except (PermissionError, MemoryError):

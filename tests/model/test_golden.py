@@ -93,9 +93,13 @@ def test_detections(net, plain):
     prepared = net.preprocessor([golden("image")])
     for found in (net.predict([GOLDEN["image"]]), net.predict(prepared, [(240, 320)])):
         (bbox,), (label,), (score,) = found
-        np.testing.assert_allclose(bbox, GOLDEN["pred_bbox"], atol=0.01)
-        np.testing.assert_array_equal(label, GOLDEN["pred_label"])
         np.testing.assert_allclose(score, GOLDEN["pred_score"], atol=1e-4)
+        # Scores that differ in their last bits come in either order, so each box is paired with the nearest.
+        order = np.abs(GOLDEN["pred_bbox"][:, None] - bbox).sum(-1).argmin(1)
+        assert sorted(order) == list(range(len(bbox)))
+        np.testing.assert_allclose(bbox[order], GOLDEN["pred_bbox"], atol=0.01)
+        np.testing.assert_array_equal(label[order], GOLDEN["pred_label"])
+        np.testing.assert_allclose(score[order], GOLDEN["pred_score"], atol=1e-4)
 
 
 def test_resized_detections(net):

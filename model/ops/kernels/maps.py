@@ -72,7 +72,7 @@ def spread_kernel(
     """A window's first maximum gets its gradient, if it is positive. An odd last row or column gets zeros."""
     offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     row, image = tl.program_id(1), tl.program_id(2).to(tl.int64)
-    whole = (offsets < width // 2 * C) & (row < height // 2)
+    whole = offsets < tl.where(row < height // 2, width // 2 * C, 0)
     first = (image * height + 2 * row) * width * C + offsets // C * 2 * C + offsets % C
     best, winner = tl.zeros([BLOCK], tl.float32), tl.full([BLOCK], -1, tl.int32)
     for cell in tl.static_range(4):
@@ -81,5 +81,5 @@ def spread_kernel(
         best = tl.maximum(value, best)
     own = tl.load(grad + (image * (height // 2) + row) * (width // 2) * C + offsets, whole, 0.0)
     for cell in tl.static_range(4):
-        on_map = (offsets < (width + 1 - cell % 2) // 2 * C) & (2 * row + cell // 2 < height)
+        on_map = offsets < tl.where(2 * row + cell // 2 < height, (width + 1 - cell % 2) // 2 * C, 0)
         tl.store(spread + first + (cell // 2 * width + cell % 2) * C, tl.where(winner == cell, own, 0.0), on_map)

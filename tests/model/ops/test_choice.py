@@ -54,7 +54,7 @@ def test_onednns_operations_pass_in_fp32_where_a_cpu_has_no_bf16(monkeypatch):
 def test_the_kernels_pass(monkeypatch, dtype):
     monkeypatch.setattr(torch.version, "cuda", torch.version.cuda or "any")
     monkeypatch.setattr(choice, "candidates", lambda *_: choice.triton_kernels())
-    assert [check.problem for check in ops.fastest(torch.device(tiny.DEVICE), dtype).checks] == [None] * 6
+    assert [check.problem for check in ops.fastest(torch.device(tiny.DEVICE), dtype).checks] == [None] * 7
 
 
 def one_cell_off(x, rois, *others):
