@@ -53,16 +53,18 @@ class FasterRCNNTrainer(nn.Module):
         net = self.faster_rcnn
         with net.running():
             features = net.extract(batch.imgs, batch.sizes)
-            locs, scores, rois, _, anchor = net.rpn(features, batch.sizes, batch.scale)
-            rpn_targets, head = ops.at_once(
-                lambda: self.anchor_target_creator(batch.bboxes, anchor, batch.sizes, batch.ignore),
-                lambda: self._ask_head(features, rois.view(len(locs), -1, 4), batch),
-            )
-        rpn = Answers(locs, scores, *rpn_targets)
+            rpn, rois = self._ask_rpn(features, batch)
+            head = self._ask_head(features, rois, batch)
         return model.four_losses(rpn, head, self.rpn_sigma, self.roi_sigma), rpn, head
 
+    def _ask_rpn(self, features: Any, batch: engine.TrainingBatch) -> tuple[Answers, Tensor]:
+        """The RPN's answers for every anchor, and its (N, R, 4) proposals."""
+        locs, scores, rois, _, anchor = self.faster_rcnn.rpn(features, batch.sizes, batch.scale)
+        gt_locs, gt_labels = self.anchor_target_creator(batch.bboxes, anchor, batch.sizes, batch.ignore)
+        return Answers(locs, scores, gt_locs, gt_labels), rois.view(len(locs), -1, 4)
+
     def _ask_head(self, features: Any, rois: Tensor, batch: engine.TrainingBatch) -> Answers:
-        """The head's answers for a sample of the (N, R, 4) proposals."""
+        """The head's answers for a sample of the proposals."""
         net = self.faster_rcnn
         sample, gt_locs, gt_labels = self.proposal_target_creator(
             rois, batch.bboxes, batch.labels, batch.ignore, partial(net.classify_regions, features)
@@ -110,7 +112,7 @@ class FasterRCNNTrainer(nn.Module):
         net = self.faster_rcnn
         losses, rpn, head = self._losses(engine.training_batch(net, imgs, bboxes, labels, scale, sizes, ignore))
         self.meters.follow(net)
-        self.meters.add_counts(*self.meters.count_answers(rpn, head))
+        self.meters.add_answers(rpn, head)
         return losses
 
     def get_meter_data(self) -> dict[str, float]:

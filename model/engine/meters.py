@@ -43,21 +43,18 @@ class Meters(nn.Module):
         self.loss_sums.add_(torch.where(finite, losses, 0))
         self.steps.add_(torch.stack([finite, ~finite]))
 
-    def count_answers(self, rpn: Answered, head: Answered) -> tuple[Tensor, Tensor]:
-        """One batch's confusion matrices."""
-        # Four sums for the RPN, since so many anchors would queue up to add to four counters.
-        background, foreground = rpn.scores.unbind(-1)
-        cell = torch.where(rpn.gt_labels >= 0, 2 * rpn.gt_labels + (foreground > background), -1).view(1, -1)
-        rpn_counts = (cell == torch.arange(4, device=cell.device)[:, None]).sum(1)
+    def add_answers(self, rpn: Answered, head: Answered) -> None:
+        self._add_rpn(rpn.scores, rpn.gt_labels)
+        self._add_head(head.scores, head.gt_labels)
 
-        cell = head.gt_labels.clamp(min=0) * len(self.roi_counts) + head.scores.argmax(-1)
-        roi_counts = torch.zeros_like(self.roi_counts)
-        roi_counts.view(-1).index_add_(0, cell.flatten(), (head.gt_labels >= 0).flatten().long())
-        return rpn_counts.view(2, 2), roi_counts
+    def _add_rpn(self, scores: Tensor, labels: Tensor) -> None:
+        # Four sums, since so many anchors would queue up to add to four counters.
+        cell = torch.where(labels >= 0, 2 * labels + (scores[..., 1] > scores[..., 0]), -1).view(1, -1)
+        self.rpn_counts.view(-1).add_((cell == torch.arange(4, device=cell.device)[:, None]).sum(1))
 
-    def add_counts(self, rpn_counts: Tensor, roi_counts: Tensor) -> None:
-        self.rpn_counts.add_(rpn_counts)
-        self.roi_counts.add_(roi_counts)
+    def _add_head(self, scores: Tensor, labels: Tensor) -> None:
+        cell = labels.clamp(min=0) * len(self.roi_counts) + scores.argmax(-1)
+        self.roi_counts.view(-1).index_add_(0, cell.flatten(), (labels >= 0).flatten().long())
 
     def mean_losses(self) -> list[float]:
         """NaN where no step was taken."""

@@ -95,16 +95,10 @@ class Step:
         with self.net.runtime.weights.as_leaves() as leaves:
             losses, rpn, head = self.losses(batch)
         loss = losses[-1] * self.optimizer.loss_scale if self.scales_loss else losses[-1]
-
-        @torch.no_grad()
-        def take_stock() -> tuple[Tensor, ...]:
-            # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
-            stacked = torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)), torch.nan)
-            return stacked, *self.meters.count_answers(rpn, head)
-
-        stock, grads = ops.at_once(take_stock, lambda: gradients(loss, self.parameters, leaves))
-        self.meters.add_counts(*stock[1:])  # last, since a step that runs out of memory is tried again
-        return [stock[0], *grads]
+        grads = gradients(loss, self.parameters, leaves)
+        self.meters.add_answers(rpn, head)
+        # A fused ReLU turns NaN into 0, so a spoilt image would otherwise pass for a blank one.
+        return [torch.where(batch.imgs.sum().isfinite(), torch.stack(list(losses)).detach(), torch.nan), *grads]
 
     def _update(self, losses: Tensor, *grads: Tensor) -> Sequence[Tensor]:
         with advising(self.advice):  # some weights have changed by then, so it must not be tried again

@@ -15,7 +15,6 @@ from .masks import masked, zero_padding
 from .portable import SgdStep, in_chunks
 from .regions import nms, roi_align, roi_pool, top_boxes, top_scores
 from .sequential import Sequential, call
-from .streams import at_once
 from .writes import is_ordinary
 
 __all__ = [
@@ -29,7 +28,6 @@ __all__ = [
     "SgdStep",
     "Sizes",
     "WeightCopies",
-    "at_once",
     "blank_batch",
     "call",
     "conv_relu",

@@ -57,7 +57,7 @@ def candidates(device: torch.device, dtype: torch.dtype, quantised: bool) -> Ite
     if device.type == "cuda":
         yield from triton_kernels()
         if torch.version.cuda and torch.backends.cudnn.is_available():
-            yield from offered("cuDNN", cudnn.conv, cudnn.conv_gradients)
+            yield from offered("cuDNN", cudnn.conv)
     elif device.type == "cpu":
         yield from offered("vectorised", cpu.top_scores, cpu.max_pool, cpu.overlapping_max_pool, cpu.roi_pool)
         yield from offered("vectorised", cpu_align.roi_align, sparse.sparse_gradients)

@@ -1,8 +1,7 @@
-"""cuDNN's convolution with its ReLU, in one pass over the map, and its two gradients at once."""
+"""cuDNN's convolution with its ReLU, in one pass over the map."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -10,8 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from . import portable
-from .portable import Geometry, Gradients, Needed
-from .streams import at_once
+from .portable import Geometry
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geometry: Geometry, relu: bool) -> Tensor:
@@ -22,12 +20,6 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, geome
     if residual is None:
         return torch.cudnn_convolution_relu(x, weight, bias, *geometry)
     return torch.cudnn_convolution_add_relu(x, weight, residual, 1, bias, *geometry)
-
-
-def conv_gradients(grad: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, needed: Needed) -> Gradients:
-    gradients = partial(portable.conv_gradients, grad, x, weight, geometry)
-    of_layer, of_input = at_once(lambda: gradients((False, *needed[1:])), lambda: gradients((needed[0], False, False)))
-    return of_input[0], *of_layer[1:]
 
 
 @contextmanager
