@@ -3,6 +3,7 @@
 See `python train.py --help`, or docs/options.md.
 """
 
+import atexit
 import gc
 import io
 import os
@@ -91,6 +92,7 @@ def load(command: str) -> ModuleType:
         if first:
             gc.freeze()
             gc.enable()
+            atexit.register(gc.unfreeze)  # or Triton reports its frozen objects as leaks
 
 
 class CallableModule(ModuleType):

@@ -55,3 +55,9 @@ def test_installed_beside_a_users_own_modules_it_trains(source, shapes, tmp_path
     assert "mean (mAP)" in run(sys.executable, "-c", TRAIN_INSTALLED, *words, cwd=project, PYTHONPATH=str(site))
     for command in ([site / "bin/frcnn"], [sys.executable, "-m", "frcnn.train"]):
         assert "usage: frcnn" in run(*command, "--help", cwd=project, PYTHONPATH=str(site))
+
+
+def test_a_command_prints_nothing_as_python_exits(tmp_path):
+    command = [sys.executable, tiny.ROOT / "train.py", "eval"]
+    lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr.splitlines()
+    assert len(lines) == 1 and lines[0].startswith("error:")
