@@ -7,6 +7,7 @@ bytes follow. Unpickling makes only containers and descriptions here; the tensor
 import pickle
 from collections import OrderedDict
 from collections.abc import Container
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -75,15 +76,20 @@ def read_unzipped(path: Path, skipped: Container[str]) -> Any:
     with open(path, "rb") as file:
         readers = [Unpickler(file, skipped) for _ in range(5)]
         *_, content, keys = [reader.load() for reader in readers]
-        storages = {key: read_storage(file, readers[3].dtypes[key], path.stat().st_size) for key in keys}
+        dtypes, file_size = readers[3].dtypes, path.stat().st_size
+        storages = {key: read_storage(file, dtypes[key], file_size) for key in keys}
     return with_tensors(content, storages)
 
 
-def read_storage(file: IO[bytes], dtype: torch.dtype, file_size: int) -> torch.Tensor:
-    size = int.from_bytes(file.read(8), "little") * dtype.itemsize
+def read_storage(file: BufferedReader, dtype: torch.dtype, file_size: int) -> torch.Tensor:
+    count = int.from_bytes(file.read(8), "little")
+    size = count * dtype.itemsize
     if file.tell() + size > file_size:
         raise EOFError
-    return torch.frombuffer(bytearray(file.read(size)), dtype=dtype) if size else torch.empty(0, dtype=dtype)
+    storage = torch.empty(count, dtype=dtype)
+    if file.readinto(storage.view(torch.uint8).numpy().data) != size:
+        raise EOFError
+    return storage
 
 
 def with_tensors(value: Any, storages: dict[str, torch.Tensor]) -> Any:
